@@ -92,8 +92,25 @@ class Network(contextlib.ExitStack):
 
     def bytes_sent(self, host: int) -> int:
         """As the kernel counts them, with all headers."""
+        return self._interface_counters(host)[8]
+
+    def bytes_received(self, host: int) -> int:
+        return self._interface_counters(host)[0]
+
+    def segments_sent(self, host: int) -> int:
+        """Those of TCP that carry new data."""
+        names, values = Path(f"/proc/{self._hosts[host]}/net/netstat").read_text().splitlines()[:2]
+        return int(values.split()[names.split().index("TCPOrigDataSent")])
+
+    def use_largest_packets(self) -> None:
+        """Lets a packet hold 64 KB, so that a smaller message is one segment."""
+        for host, pid in enumerate(self._hosts):
+            self._ip(self._hub, f"link set wire{host} mtu 65535")
+            self._ip(pid, "link set eth0 mtu 65535")
+
+    def _interface_counters(self, host: int) -> list[int]:
         lines = Path(f"/proc/{self._hosts[host]}/net/dev").read_text().splitlines()
-        return next(int(line.split()[9]) for line in lines if line.split()[0] == "eth0:")
+        return next([*map(int, line.split()[1:])] for line in lines if line.split()[0] == "eth0:")
 
     def tcp_ports(self, host: int) -> list[tuple[str, ...]]:
         """The addresses and ports on which something listens."""

@@ -1,11 +1,15 @@
 # Builds shoal._core and the type stubs: into a wheel under pip, and otherwise into python/shoal.
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS src/python/*.cpp)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
+# A wheel for Python 3.12 or later uses the stable ABI, and so serves all later ones too.
+if(SKBUILD_SABI_COMPONENT)
+  set(abi STABLE_ABI)
+endif()
+nanobind_add_module(_core ${abi} NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
 target_link_libraries(_core PRIVATE shoal_commands)
 compile_by_folder(_core)
 # The bindings only pass calls on, and they are the slowest folder to compile. At this level, GCC takes the copying of

@@ -46,6 +46,7 @@ class Job:
         self._log = stack.enter_context(Path(f"{out}.log").open("a"))  # noqa: SIM115
         self._tag = uuid.uuid4().hex
         self._newest = 0
+        self.has_shards = bool(hosts) and arguments[arguments.index("--sparse-strategy") + 1] != "allreduce"
         self.drivers = [self._start(rank) for rank in range(len(hosts) or 1)]
 
     def _start(self, rank):
@@ -87,6 +88,18 @@ class Job:
             return self.drivers[0].wait(2) != 0
         return True
 
+    def await_sharded_save(self, seconds):
+        """Returns True as soon as another host has written a page of a checkpoint that is not yet in place."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and all(driver.poll() is None for driver in self.drivers):
+            time.sleep(0.001)
+            with contextlib.suppress(OSError):
+                for staged in Path(self._out).glob("checkpoints/.shoal-*"):
+                    names = os.listdir(staged)
+                    if any("-host" in name for name in names) and "checkpoint.json" not in names:
+                        return True
+        return False
+
     def survivors(self):
         found = []
         for path in Path("/proc").glob("[0-9]*/environ"):
@@ -98,6 +111,9 @@ class Job:
 def strike(job, chance):
     """Returns what it did."""
     driver = chance.choice(job.drivers)
+    if job.has_shards and chance.random() < 0.5 and job.await_sharded_save(2):
+        driver.kill()
+        return "kill during a sharded save"
     members = children(driver.pid)
     kinds = ["kill the driver", "freeze the driver", "interrupt the driver"]
     kinds += ["kill a member", "kill a member", "kill a member", "freeze a member"] if members else []
@@ -126,7 +142,7 @@ def shared_memory():
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[pytest.mark.chaos] * (seed >= SEEDS_IN_CI)) for seed in range(100)]
+    "seed", [pytest.param(seed, marks=[pytest.mark.chaos] * (seed >= SEEDS_IN_CI)) for seed in range(1000)]
 )
 def test_a_run_survives(rows, seed):
     chance = random.Random(seed)

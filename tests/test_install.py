@@ -25,32 +25,40 @@ def run(*arguments):
     return subprocess.run(arguments, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def install_and_train(requirement):
+def wheel_for(version):
+    (wheel,) = (ROOT / "dist").glob(f"*-cp{min(version, '3.12').replace('.', '')}-*.whl")
+    return wheel
+
+
+def train_in_env(*prefix):
     """Returns the paths of the libraries that were loaded."""
-    run(sys.executable, "-m", "venv", "env")
-    run("env/bin/pip", "install", "--quiet", requirement)
-    run("env/bin/shoal", "synth", "--rows", "20000", "--out", "clicks.csv")
-    run("env/bin/shoal", "train", "clicks.csv", "--workers", "2", "--out", "run")
-    assert run("env/bin/shoal", "predict", "run", "clicks.csv").count("\n") == 20_001
-    return {line.split()[-1] for line in run("env/bin/python", "-c", MAIN_JOB).splitlines() if ".so" in line}
+    run(*prefix, "env/bin/shoal", "synth", "--rows", "20000", "--out", "clicks.csv")
+    run(*prefix, "env/bin/shoal", "train", "clicks.csv", "--workers", "2", "--out", "run")
+    assert run(*prefix, "env/bin/shoal", "predict", "run", "clicks.csv").count("\n") == 20_001
+    return {line.split()[-1] for line in run(*prefix, "env/bin/python", "-c", MAIN_JOB).splitlines() if ".so" in line}
 
 
 def test_from_a_git_url():
-    assert any("/env/lib/" in path and "/shoal/_core" in path for path in install_and_train(f"git+{ROOT.as_uri()}"))
+    run(sys.executable, "-m", "venv", "env")
+    run("env/bin/pip", "install", "--quiet", f"git+{ROOT.as_uri()}")
+    assert any("/env/lib/" in path and "/shoal/_core" in path for path in train_in_env())
 
 
-def test_from_the_wheel_which_carries_its_libraries():
-    (wheel,) = (ROOT / "dist").glob("*.whl")
-    loaded = install_and_train(str(wheel))
-    for library in ("libdnnl", "libhwy", "libisal", "libfmt", "libgomp"):
+@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.14"])
+def test_a_wheel_carries_its_libraries_and_runs_on_debian_11(version):
+    run("micromamba", "create", "--yes", "--quiet", "-p", "./env", "-c", "conda-forge", f"python={version}", "pip")
+    assert "manylinux_2_31" in wheel_for(version).name
+    run("env/bin/pip", "install", "--quiet", wheel_for(version))
+    loaded = train_in_env(ROOT / "scripts" / "in-wheel-root")
+    assert any(path.endswith("/libc-2.31.so") for path in loaded)
+    for library in ("libdnnl", "libhwy", "libisal", "libgloo", "libgomp"):
         paths = [path for path in loaded if library in path]
         assert paths
         assert all("/shoal.libs/" in path for path in paths)
 
 
 def test_the_wheel_has_the_licences_of_all_that_it_carries():
-    (wheel,) = (ROOT / "dist").glob("*.whl")
-    with zipfile.ZipFile(wheel) as archive:
+    with zipfile.ZipFile(wheel_for("3.12")) as archive:
         names = archive.namelist()
         texts = {
             name.split("/third-party/")[1]: archive.read(name).decode() for name in names if "/third-party/" in name

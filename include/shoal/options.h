@@ -324,6 +324,11 @@ struct PredictOptions {
   /// For a ranking model alone, these columns name the users and the items. Empty: the first of their files.
   std::string user{};
   std::string item{};
+
+  /// `predict` and `recommend`, and their forms for CSV, do only number `part` of so many `parts`, counted from 0. A
+  /// part has consecutive rows, or users that the parts take in turn. The parts need not know of each other.
+  int part = 0;
+  int parts = 1;
 };
 
 /// Says where `serve` listens, and the limits of its requests.

@@ -362,7 +362,10 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
     def _run_trial(cls, trial: Trial, reporter: TrialReporter) -> TrialOutcome:
         resume = trial.is_kept and trial.arguments.get("keep_checkpoints") != 0
         # Rows are shared only on this machine, where a lost worker needs no checkpoint.
-        changes = {"keep_checkpoints": 0} if trial.shared_rows is not None and not trial.is_kept else {}
+        changes: dict[str, Any] = {"keep_checkpoints": 0} if trial.shared_rows is not None and not trial.is_kept else {}
+        if trial.cache:
+            reading = as_dict("dataset_options", trial.arguments.get("dataset_options"))
+            changes["dataset_options"] = {**reading, "cache": reading.get("cache") or trial.cache}
         trainer = cls._for_trial(trial, reporter, resume, **changes)
         trainer._options.invocation = cls(**trial.arguments)._invocation()
         return dict(json.loads(_core.outcome_of(json.dumps(as_json(trainer.run().report)))))

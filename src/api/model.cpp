@@ -11,6 +11,7 @@
 #include "files/file_source.h"
 #include "files/join_files.h"
 #include "files/output_file.h"
+#include "files/part_files.h"
 #include "model/model_folder.h"
 #include "model/model_options.h"
 #include "model/vectors.h"
@@ -26,6 +27,18 @@ namespace {
 
 std::size_t threads_for(const PredictOptions& options) {
   return threads_within(options.memory_limit, Placement(options.resources, usable_cores()).replicas());
+}
+
+void check_part(const PredictOptions& options) {
+  require_between("the number of parts", options.parts, 1, kMostParts);
+  require_between("--part", options.part, 0, options.parts - 1);
+}
+
+ScoringPlan plan_for_predictions(const PredictOptions& options) {
+  check_part(options);
+  return {.threads = threads_for(options),
+          .part = static_cast<std::size_t>(options.part),
+          .parts = static_cast<std::size_t>(options.parts)};
 }
 
 /// Writes a CSV file whose lines are collected in `text`. The file appears only on `commit`.
@@ -137,6 +150,7 @@ template <typename Use>
 auto with_recommender(const std::shared_ptr<const FrozenModel>& model, const std::vector<std::string>& users,
                       const PredictOptions& options, const Context& context, const std::optional<std::string>& out,
                       const Use& use) {
+  check_part(options);
   const auto open = [&](const std::vector<std::string>& paths) {
     auto source = paths.empty() ? nullptr : std::make_unique<FileSource>(paths, options.text, context.cancelled);
     if (source && out) check_is_no_input(*out, *source);
@@ -185,22 +199,23 @@ std::vector<std::string> Model::outputs() const { return output_names(frozen_->h
 std::vector<float> Model::predict(const std::vector<std::string>& data, const PredictOptions& options,
                                   const Context& context) const {
   return predict_source(Predictor::of(*updated(frozen_, options, context), options, context),
-                        FileSource(data, options.text), threads_for(options), context);
+                        FileSource(data, options.text), plan_for_predictions(options), context);
 }
 
 std::uint64_t Model::predict_to_csv(const std::vector<std::string>& data, const std::string& out,
                                     const PredictOptions& options, const Context& context) const {
-  const std::size_t threads = threads_for(options);
+  ScoringPlan plan = plan_for_predictions(options);
+  plan.texts = options.keep;
   const FileSource source(data, options.text);
   check_is_no_input(out, source);
   check_kept_columns(options.keep, frozen_->heads);
   const std::shared_ptr<const FrozenModel> model = updated(frozen_, options, context, out);
   CsvFile csv(out, options);
   PredictionWriter writer(csv, frozen_->heads, options.keep);
-  const std::uint64_t rows =
-      score_source(Predictor::of(*model, options, context), source, {.threads = threads, .texts = options.keep},
-                   context, [&](const ScoredBlock& block) { writer.write(block); });
-  if (rows == 0) warn(context, fmt::format("{}: the data is empty: it has no rows.", source.name()));
+  const std::uint64_t rows = score_source(Predictor::of(*model, options, context), source, plan, context,
+                                          [&](const ScoredBlock& block) { writer.write(block); });
+  if (rows == 0 && options.parts == 1)
+    warn(context, fmt::format("{}: the data is empty: it has no rows.", source.name()));
   csv.commit(context);
   return rows;
 }

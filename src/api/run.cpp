@@ -79,13 +79,14 @@ void Run::load_starting_point() {
   if (!options_.out.empty()) RunFolder::check(options_.out, options_.overwrite);
   // A folder that is not there is made only when the data has proved good.
   if (std::error_code ignored; fs::exists(options_.out, ignored)) folder_.emplace(options_.out, options_.overwrite);
-  const std::optional<Checkpoint> checkpoint = find_checkpoint(options_, membership_->context());
+  const std::optional<Checkpoint> checkpoint =
+      find_checkpoint(options_, membership_->context(), {setup_.page_store, membership_->hosts().count() > 1});
   if (checkpoint && checkpoint->users_files()) {
     throw InputError(fmt::format("{}: holds the files of your own training loop. Only that loop can go on from it.",
                                  shown(checkpoint->folder())));
   }
-  restart_state_ =
-      std::make_unique<RestartState>(options_.checkpoints, options_.out, checkpoint, setup_.after_checkpoint);
+  restart_state_ = std::make_unique<RestartState>(options_.checkpoints, options_.out, checkpoint,
+                                                  setup_.after_checkpoint, setup_.page_store);
   // The other hosts learn the revision when they prepare their rows.
   if (is_first()) resolve_tables(restart_state_->fingerprint.resolve_revision());
   if (is_first()) recall_choice(checkpoint.has_value());
@@ -95,6 +96,15 @@ void Run::load_starting_point() {
   lacks_first_weights_ = starts && (warm_ || !options_.tables.vectors.empty());
   if (checkpoint) report_.resumed_at = checkpoint->steps();
   wants_digest_ |= checkpoint || restart_state_->checkpointer.is_on();
+}
+
+std::optional<Checkpoint> Run::reopen_checkpoint() {
+  const Context& context = membership_->context();
+  if (restart_state_->checkpointer.has_written())
+    return CheckpointFolder(options_.out).latest(context, {setup_.page_store});
+  std::optional<Checkpoint> checkpoint = find_checkpoint(options_, context, {setup_.page_store});
+  report_.resumed_at = checkpoint ? std::optional(checkpoint->steps()) : std::nullopt;
+  return checkpoint;
 }
 
 void Run::check_settings(bool resumes) {
@@ -287,7 +297,8 @@ void Run::attempt(Exchange& exchange, Trainable& trainable, const TrainingData& 
   }
   SnapshotManager snapshot_manager(
       {recovery.max_restarts > 0 || recovery.min_workers, setup_.is_builtin || setup_.must_capture,
-       [this] { return membership_->wants_to_grow(); }, hooks.notes, on_restored, stream_position},
+       [this] { return membership_->wants_to_grow(); }, hooks.notes, on_restored, stream_position,
+       [this] { return reopen_checkpoint(); }},
       *restart_state_, exchange, trainable, membership_->interruption(), membership_->context());
   const ReplicaRunner runner(exchange.group(), train_rows, data.valid, options_.loop, hooks.after_step,
                              membership_->plan().is_fully_async() ? &exchange.access() : nullptr,

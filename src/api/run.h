@@ -64,6 +64,8 @@ class Run {
     /// This is called on the thread that wrote a checkpoint, before the next is begun.
     std::function<void()> after_checkpoint;
     DeviceSetup devices{};
+    /// If the run is kept in an object store, this lets each host write and read its own pages there.
+    std::shared_ptr<const PageStore> page_store{};
   };
 
   /// Checks the options, starts the run's clock, waits for the other ranks, and finds the checkpoint to go on from.
@@ -136,6 +138,7 @@ class Run {
  private:
   bool is_first() const { return membership_->rank() == 0; }
   void load_starting_point();
+  std::optional<Checkpoint> reopen_checkpoint();
   /// Checks the settings against the checkpoint, or else against the optimizer state of a warm start.
   void check_settings(bool resumes);
 

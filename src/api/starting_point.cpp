@@ -50,10 +50,11 @@ bool resumes_in_place(const TrainOptions& options) {
   return options.resume || is_same(options.out, options.resume_from) || names_own_checkpoint(options);
 }
 
-std::optional<Checkpoint> find_checkpoint(const TrainOptions& options, const Context& context) {
+std::optional<Checkpoint> find_checkpoint(const TrainOptions& options, const Context& context,
+                                          const CheckpointAccess& access) {
   const fs::path named = options.resume_from;
   if (options.resume || (resumes_in_place(options) && is_same(options.out, named))) {
-    if (std::optional<Checkpoint> own = CheckpointFolder(options.out).latest(context)) return own;
+    if (std::optional<Checkpoint> own = CheckpointFolder(options.out).latest(context, access)) return own;
     // A run that follows a stream publishes a model before its first checkpoint.
     if (options.follow && CheckpointFolder(options.out).is_announced() && RunFolder::has_followed(options.out))
       return std::nullopt;
@@ -66,8 +67,8 @@ std::optional<Checkpoint> find_checkpoint(const TrainOptions& options, const Con
     if (named.empty() || is_same(options.out, named)) return std::nullopt;
   }
   if (named.empty()) return std::nullopt;
-  if (Checkpoint::is_in(named)) return Checkpoint::open(named, context);
-  if (std::optional<Checkpoint> latest = CheckpointFolder(named).latest(context)) return latest;
+  if (Checkpoint::is_in(named)) return Checkpoint::open(named, context, access);
+  if (std::optional<Checkpoint> latest = CheckpointFolder(named).latest(context, access)) return latest;
   throw NotFoundError(fmt::format("{}: is neither a checkpoint nor a run folder that has one.", shown(named)));
 }
 

@@ -14,7 +14,8 @@ void check_resume_options(const TrainOptions& options);
 bool resumes_in_place(const TrainOptions& options);
 
 /// Returns the checkpoint to resume from, or nothing if none is asked for or the run's own folder has none yet.
-std::optional<Checkpoint> find_checkpoint(const TrainOptions& options, const Context& context);
+std::optional<Checkpoint> find_checkpoint(const TrainOptions& options, const Context& context,
+                                          const CheckpointAccess& access = {});
 
 /// Throws the error for a model whose rows pass through a user's Python function.
 [[noreturn]] void throw_needs_python(const std::string& model);

@@ -1,7 +1,6 @@
 #include "base/arena.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <bit>
@@ -10,13 +9,10 @@
 #include "base/buffer.h"
 #include "base/memory.h"
 #include "base/range.h"
+#include "base/system.h"
 
 namespace shoal {
 namespace {
-
-constexpr int kMadvCollapse = 25;  // Linux 6.1. Older kernels refuse it, and small pages stay.
-
-std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
 /// Returns the whole units of `unit` bytes that lie inside a block, as offsets from the block's start.
 Range whole_units(const void* data, std::size_t bytes, std::size_t unit) {
@@ -30,8 +26,7 @@ Range whole_units(const void* data, std::size_t bytes, std::size_t unit) {
 
 Arena::Arena(double share) {
   // Tables double, and what they outgrow is not used again, so the range is a multiple of the memory.
-  const std::size_t memory = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
-  capacity_ = std::bit_ceil(4 * memory);
+  capacity_ = std::bit_ceil(4 * physical_memory());
   adapt_to_address_limit();
   if (const std::optional<std::uint64_t> left = address_space_left())
     capacity_ = std::min(capacity_, static_cast<std::size_t>(share * static_cast<double>(*left)));
@@ -44,7 +39,7 @@ Arena::Arena(double share) {
     base_ = static_cast<std::byte*>(range_) + whole_units(range_, 2 * kHugePage, kHugePage).begin;
     constexpr int kFlags = MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
     if (mmap(base_, capacity_, PROT_READ | PROT_WRITE, kFlags, -1, 0) != MAP_FAILED) {
-      madvise(base_, capacity_, MADV_DONTDUMP);
+      os::exclude_from_core_dumps(base_, capacity_);
       new (base_) std::atomic<std::size_t>(kCacheLine);
       return;
     }
@@ -69,10 +64,10 @@ std::byte* Arena::allocate(std::size_t bytes) {
 
 void Arena::release(void* data, std::size_t bytes) {
   const Range pages = whole_units(data, bytes, page_size());
-  if (pages.size() > 0) madvise(static_cast<std::byte*>(data) + pages.begin, pages.size(), MADV_REMOVE);
+  if (pages.size() > 0) os::release_shared_pages(static_cast<std::byte*>(data) + pages.begin, pages.size());
 }
 
-void Arena::drop_resident_pages() const { madvise(base_, capacity_, MADV_DONTNEED); }
+void Arena::drop_resident_pages() const { os::drop_resident_pages(base_, capacity_); }
 
 void Arena::populate(void* data, std::size_t bytes) {
   // Most systems deny shared memory huge pages on a fault, but grant them on request, for a range that holds
@@ -81,7 +76,7 @@ void Arena::populate(void* data, std::size_t bytes) {
   auto* first = static_cast<std::byte*>(data);
   for (std::size_t at = pages.begin; at < pages.end; at += kHugePage) {
     static_cast<void>(*static_cast<volatile std::byte*>(first + at));
-    if (madvise(first + at, kHugePage, kMadvCollapse) != 0) return;
+    if (!os::make_huge_page(first + at, kHugePage)) return;
   }
 }
 

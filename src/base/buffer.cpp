@@ -7,6 +7,7 @@
 #include <new>
 
 #include "base/range.h"
+#include "base/system.h"
 
 namespace shoal {
 namespace {
@@ -19,10 +20,8 @@ bool is_mapped(std::size_t bytes) { return bytes >= kHugePage; }
 #endif
 
 void* map_pages(void* old, std::size_t old_bytes, std::size_t bytes) {
-  void* data = old != nullptr ? mremap(old, old_bytes, bytes, MREMAP_MAYMOVE)
-                              : mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (data == MAP_FAILED) throw std::bad_alloc();
-  madvise(data, bytes, MADV_HUGEPAGE);
+  void* data = os::grow_mapping(old, old_bytes, bytes);
+  if (data == nullptr) throw std::bad_alloc();
   return data;
 }
 

@@ -1,11 +1,10 @@
 #include "base/cpu.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <fstream>
 #include <string>
-#include <thread>
+
+#include "base/system.h"
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -52,25 +51,8 @@ std::optional<int> cgroup_cores(const fs::path& root) {
   return least;
 }
 
-std::vector<int> allowed_cores() {
-  cpu_set_t set;
-  std::vector<int> cores;
-  const bool known = sched_getaffinity(0, sizeof set, &set) == 0;
-  for (int core = 0; core < (known ? CPU_SETSIZE : static_cast<int>(std::thread::hardware_concurrency())); ++core) {
-    if (!known || CPU_ISSET(core, &set)) cores.push_back(core);
-  }
-  return cores;
-}
-
-void allow_cores(const std::vector<int>& cores) {
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  for (const int core : cores) CPU_SET(core, &set);
-  sched_setaffinity(0, sizeof set, &set);
-}
-
 std::size_t usable_cores() {
-  const auto allowed = static_cast<int>(allowed_cores().size());
+  const auto allowed = static_cast<int>(os::allowed_cores().size());
   return static_cast<std::size_t>(std::max(1, std::min(allowed, cgroup_cores().value_or(allowed))));
 }
 
@@ -79,10 +61,21 @@ void cpu_relax() { _mm_pause(); }
 
 FlushDenormals::FlushDenormals() : saved_(_mm_getcsr()) {
   constexpr unsigned kFlushResultsAndInputs = 0x8040;
-  _mm_setcsr(saved_ | kFlushResultsAndInputs);
+  _mm_setcsr(static_cast<unsigned>(saved_) | kFlushResultsAndInputs);
 }
 
-FlushDenormals::~FlushDenormals() { _mm_setcsr(saved_); }
+FlushDenormals::~FlushDenormals() { _mm_setcsr(static_cast<unsigned>(saved_)); }
+#elif defined(__aarch64__)
+// `yield` takes no time on a core without a second thread, and `isb` takes about as long as x86's `pause`.
+void cpu_relax() { asm volatile("isb" ::: "memory"); }
+
+FlushDenormals::FlushDenormals() {
+  constexpr std::uint64_t kFlushToZero = 1U << 24U;
+  asm volatile("mrs %0, fpcr" : "=r"(saved_));
+  asm volatile("msr fpcr, %0" : : "r"(saved_ | kFlushToZero) : "memory");
+}
+
+FlushDenormals::~FlushDenormals() { asm volatile("msr fpcr, %0" : : "r"(saved_) : "memory"); }
 #else
 void cpu_relax() {}
 FlushDenormals::FlushDenormals() = default;

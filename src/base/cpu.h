@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <vector>
@@ -8,11 +9,6 @@ namespace shoal {
 
 /// Returns the number of cores that this process may use: those of its affinity mask, or fewer under a cgroup's quota.
 std::size_t usable_cores();
-
-/// Returns the numbers of the cores on which this thread may run.
-std::vector<int> allowed_cores();
-/// Sets the cores on which this thread, and all that it starts, may run. The system may grant fewer.
-void allow_cores(const std::vector<int>& cores);
 
 /// Returns the folders of this process's cgroup for a controller, and of the cgroups above it.
 std::vector<std::filesystem::path> cgroup_folders(const std::string& controller, const std::filesystem::path& root);
@@ -33,7 +29,7 @@ class FlushDenormals {
   ~FlushDenormals();
 
  private:
-  [[maybe_unused]] unsigned saved_ = 0;
+  [[maybe_unused]] std::uint64_t saved_ = 0;
 };
 
 }  // namespace shoal

@@ -1,24 +1,18 @@
 #include "base/event_count.h"
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include <climits>
-#include <ctime>
+#include "base/system.h"
 
 namespace shoal {
 
 void EventCount::notify() {
   ++value_;
-  if (sleepers_.load() > 0) syscall(SYS_futex, &value_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+  if (sleepers_.load() > 0) os::wake_all(value_);
 }
 
 void EventCount::wait(std::uint32_t seen, double seconds) {
-  const auto whole = static_cast<std::time_t>(seconds);
-  const timespec limit{whole, static_cast<long>((seconds - static_cast<double>(whole)) * 1e9)};
   ++sleepers_;
-  syscall(SYS_futex, &value_, FUTEX_WAIT, seen, &limit, nullptr, 0);
+  // Both sides write one counter and then read the other, in sequential consistency, so one of them sees the other.
+  if (value_.load() == seen) os::sleep_on(value_, seen, seconds);
   --sleepers_;
 }
 

@@ -13,6 +13,7 @@
 #include <random>
 
 #include "base/hash.h"
+#include "base/system.h"
 #include "base/text.h"
 #include "shoal/error.h"
 
@@ -49,7 +50,7 @@ fs::path resolved(const fs::path& path) {
 
 /// Swaps two folders, in one step where the file system can.
 bool exchange(const fs::path& a, const fs::path& b) {
-  if (renameat2(AT_FDCWD, a.c_str(), AT_FDCWD, b.c_str(), RENAME_EXCHANGE) == 0) return true;
+  if (os::swap_paths(a, b)) return true;
   const std::string aside = a.string() + ".old";
   if (std::rename(b.c_str(), aside.c_str()) != 0) return false;
   const bool placed = std::rename(a.c_str(), b.c_str()) == 0;
@@ -60,7 +61,19 @@ bool exchange(const fs::path& a, const fs::path& b) {
 }
 
 std::int64_t modified_at(const struct stat& status) {
-  return status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
+#ifdef __APPLE__
+  const timespec time = status.st_mtimespec;
+#else
+  const timespec time = status.st_mtim;
+#endif
+  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+}
+
+/// Removes a file or a folder, to which another host may still be adding a file.
+void remove_tree(const fs::path& path) {
+  constexpr int kMostTries = 5;
+  std::error_code error;
+  for (int tries = 0; tries == 0 || (error && tries < kMostTries); ++tries) fs::remove_all(path, error);
 }
 
 }  // namespace
@@ -185,18 +198,9 @@ std::optional<std::size_t> File::read_some(std::span<char> buffer, double second
   return count < 0 ? std::nullopt : std::optional(static_cast<std::size_t>(count));
 }
 
-void File::read_ahead(Range bytes) const {
-  // Linux cuts a longer request short.
-  constexpr std::size_t kMost = 128 << 10;
-  for (std::size_t at = bytes.begin; at < bytes.end; at += kMost)
-    posix_fadvise(fd_, static_cast<off_t>(at), static_cast<off_t>(std::min(kMost, bytes.end - at)),
-                  POSIX_FADV_WILLNEED);
-}
+void File::read_ahead(Range bytes) const { os::read_ahead(fd_, bytes); }
 
-void File::discard(Range bytes) const {
-  fallocate(fd_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(bytes.begin),
-            static_cast<off_t>(bytes.size()));
-}
+void File::discard(Range bytes) const { os::punch_hole(fd_, bytes); }
 
 void File::seek(std::uint64_t position) {
   if (lseek(fd_, static_cast<off_t>(position), SEEK_SET) < 0) fail("seek", name_);
@@ -228,10 +232,7 @@ StagedPath::StagedPath(const fs::path& target, const fs::path& folder)
       path_((folder.empty() ? target_.parent_path() : folder) /
             fmt::format(".shoal-{}-{:08x}.tmp", getpid(), std::random_device()())) {}
 
-StagedPath::~StagedPath() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
-}
+StagedPath::~StagedPath() { remove_tree(path_); }
 
 void StagedPath::commit() {
   std::error_code ignored;
@@ -277,7 +278,7 @@ void remove_leftovers(const fs::path& folder) {
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
     const fs::path name = entry.path().filename();
-    if (name.native().starts_with(".shoal-") && name.extension() == ".tmp") fs::remove_all(entry.path(), ignored);
+    if (name.native().starts_with(".shoal-") && name.extension() == ".tmp") remove_tree(entry.path());
   }
 }
 
@@ -309,7 +310,7 @@ std::uint64_t checksum_of_file(const fs::path& path, std::uint64_t most_bytes) {
   File file = File::open(path);
   Checksum checksum;
   std::string piece(1U << 20U, '\0');
-  while (const std::size_t size = file.read({piece.data(), std::min(piece.size(), most_bytes)})) {
+  while (const std::size_t size = file.read({piece.data(), std::min<std::uint64_t>(piece.size(), most_bytes)})) {
     checksum.add({piece.data(), size});
     most_bytes -= size;
   }

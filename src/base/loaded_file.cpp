@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "base/hash.h"
+#include "base/system.h"
 #include "shoal/error.h"
 
 namespace shoal {
@@ -27,8 +28,8 @@ namespace {
 std::atomic<MappedRange*> mapped_ranges = nullptr;
 struct sigaction earlier_bus_action {};
 
-/// Linux sends SIGBUS to a thread that reads past the end of a mapped file. Zeros take the place of such a file, and
-/// the thread goes on. Any other SIGBUS is left to whoever handled it before.
+/// The system sends SIGBUS to a thread that reads past the end of a mapped file. Zeros take the place of such a file,
+/// and the thread goes on. Any other SIGBUS is left to whoever handled it before.
 extern "C" void replace_shortened_file(int number, siginfo_t* facts, void* /*context*/) {
   const bool is_fault = facts->si_code > 0;
   const auto address = reinterpret_cast<std::uintptr_t>(facts->si_addr);
@@ -123,6 +124,10 @@ LoadedFile::~LoadedFile() = default;
 
 std::string_view LoadedFile::bytes() const {
   return mapping_ ? mapping_->bytes() : std::string_view(copy_.data(), copy_.size());
+}
+
+void LoadedFile::drop_resident_pages() const {
+  if (mapping_) os::drop_resident_pages(bytes().data(), bytes().size());
 }
 
 void LoadedFile::throw_if_changed() const {

@@ -36,6 +36,8 @@ class LoadedFile {
   std::string_view bytes() const;
   /// The check takes one system call if the file is mapped, and none otherwise.
   void throw_if_changed() const;
+  /// Takes what has been read of a mapped file out of this process's resident set.
+  void drop_resident_pages() const;
 
  private:
   class Mapping;

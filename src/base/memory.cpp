@@ -1,19 +1,17 @@
 #include "base/memory.h"
 
-#include <execinfo.h>
+#include <fast_float/fast_float.h>
 #include <fmt/format.h>
-#include <malloc.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <cmath>
 #include <fstream>
 
 #include "base/buffer.h"
 #include "base/checks.h"
 #include "base/cpu.h"
+#include "base/system.h"
 
 namespace shoal {
 namespace {
@@ -26,22 +24,20 @@ std::optional<std::uint64_t> address_limit() {
 
 }  // namespace
 
+std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
+
+std::uint64_t physical_memory() { return static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * page_size(); }
+
 std::optional<std::uint64_t> address_space_left() {
   const std::optional<std::uint64_t> limit = address_limit();
   if (!limit) return std::nullopt;
   std::uint64_t pages = 0;
   std::ifstream("/proc/self/statm") >> pages;
-  return *limit - std::min(*limit, pages * static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE)));
+  return *limit - std::min(*limit, std::uint64_t{pages * page_size()});
 }
 
 void adapt_to_address_limit() {
-  if (!address_limit()) return;
-  // Each thread would reserve 64 MiB for a heap of its own.
-  mallopt(M_ARENA_MAX, 1);  // NOLINT(concurrency-mt-unsafe): it takes the heap's lock
-  // The library loads its unwinder when an exception first passes through it, and aborts if there is no room then. A
-  // backtrace loads it now.
-  void* frame = nullptr;
-  backtrace(&frame, 1);
+  if (address_limit()) os::spare_address_space();
 }
 
 std::string address_limit_advice() {
@@ -54,6 +50,7 @@ std::string address_limit_advice() {
 std::uint64_t available_memory(const std::filesystem::path& root) {
   std::uint64_t least = address_space_left().value_or(UINT64_MAX);
   std::ifstream facts(root / "proc/meminfo");
+  if (!facts) least = std::min(least, physical_memory());
   for (std::string word; facts >> word;) {
     if (std::uint64_t kibibytes = 0; word == "MemAvailable:" && facts >> kibibytes)
       least = std::min(least, kibibytes << 10U);
@@ -70,13 +67,13 @@ void release_pages(char* start, Range bytes) {
   const auto address = reinterpret_cast<std::uintptr_t>(start);
   const std::uintptr_t first = round_up(address + bytes.begin, kHugePage);
   const std::uintptr_t last = (address + bytes.end) / kHugePage * kHugePage;
-  if (first < last) madvise(start + (first - address), last - first, MADV_DONTNEED);
+  if (first < last) os::release_private_pages(start + (first - address), last - first);
 }
 
 std::uint64_t parse_bytes(std::string_view option, std::string_view text) {
   double amount = -1;
-  const char* end = std::from_chars(text.begin(), text.end(), amount).ptr;
-  std::string unit = lower({end, text.end()});
+  const char* end = fast_float::from_chars(text.data(), text.data() + text.size(), amount).ptr;
+  std::string unit = lower({end, text.data() + text.size()});
   std::erase(unit, ' ');
   const std::size_t power = unit.empty() ? 0 : std::string_view("bkmgt").find(unit[0]);
   const std::string rest = unit.empty() ? "" : unit.substr(1);

@@ -10,6 +10,9 @@
 
 namespace shoal {
 
+std::size_t page_size();
+std::uint64_t physical_memory();
+
 /// Returns the bytes that the machine has free, or fewer under a cgroup's limit or one on address space. `root` is the
 /// file system's root.
 std::uint64_t available_memory(const std::filesystem::path& root = "/");

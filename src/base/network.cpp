@@ -4,18 +4,18 @@
 #include <fmt/format.h>
 #include <ifaddrs.h>
 #include <netdb.h>
+#include <netinet/in.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
-#include <filesystem>
-#include <fstream>
 #include <memory>
 #include <random>
 #include <system_error>
 
+#include "base/system.h"
 #include "shoal/error.h"
 
 namespace shoal {
@@ -50,6 +50,13 @@ std::pair<std::string, int> own_end(int fd) {
   return numeric(reinterpret_cast<const sockaddr*>(&address), size);
 }
 
+/// Returns a socket that does not block and that no other program inherits, or -1.
+int open_socket(int family, int type) {
+  const int fd = socket(family, type, 0);
+  if (fd >= 0) fcntl(fd, F_SETFD, FD_CLOEXEC), fcntl(fd, F_SETFL, O_NONBLOCK);
+  return fd;
+}
+
 bool is_ipv6(const std::string& address) { return address.find(':') != std::string::npos; }
 
 }  // namespace
@@ -64,7 +71,7 @@ std::optional<std::string> resolve(const std::string& name) {
 
 std::optional<std::string> address_toward(const std::string& peer) {
   const Addresses found = look_up(peer, 1, AI_NUMERICHOST);
-  const int fd = found ? socket(found->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+  const int fd = found ? open_socket(found->ai_family, SOCK_DGRAM) : -1;
   if (fd < 0) return std::nullopt;
   std::optional<std::string> address;
   if (connect(fd, found->ai_addr, found->ai_addrlen) == 0) address = own_end(fd).first;
@@ -79,25 +86,28 @@ std::string with_port(const std::string& address, int port) {
 }
 
 std::string host_identity() {
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  std::error_code error;
-  const std::string network = std::filesystem::read_symlink("/proc/self/ns/net", error);
+  const std::string identity = os::host_identity();
   // What cannot be told is taken to be another host, which is slower but right.
-  return boot.empty() || error ? fmt::format("{} {}", getpid(), std::random_device()()) : boot + network;
+  return identity.empty() ? fmt::format("{} {}", getpid(), std::random_device()()) : identity;
 }
 
-std::optional<std::string> interface_with(const std::string& address) {
+std::map<std::string, std::string> own_addresses() {
+  std::map<std::string, std::string> interfaces;
   ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) return std::nullopt;
+  if (getifaddrs(&first) != 0) return interfaces;
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
     const int family = each->ifa_addr != nullptr ? each->ifa_addr->sa_family : AF_UNSPEC;
     if (family != AF_INET && family != AF_INET6) continue;
-    if (numeric(each->ifa_addr, family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6)).first == address)
-      return each->ifa_name;
+    interfaces.emplace(numeric(each->ifa_addr, family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6)).first,
+                       each->ifa_name);
   }
-  return std::nullopt;
+  return interfaces;
+}
+
+std::optional<std::string> interface_with(const std::string& address) {
+  const std::map<std::string, std::string> interfaces = own_addresses();
+  return interfaces.contains(address) ? std::optional(interfaces.at(address)) : std::nullopt;
 }
 
 void block_broken_pipe_signal() {
@@ -111,7 +121,7 @@ Listener Listener::tcp(const std::string& address, int port) {
   const std::string action = "listen on " + with_port(address, port);
   const Addresses found = look_up(address, port, AI_NUMERICHOST);
   if (!found) fail(action, EINVAL);
-  Listener listener(socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  Listener listener(open_socket(found->ai_family, SOCK_STREAM));
   const int on = 1;
   if (listener.fd_ < 0 || setsockopt(listener.fd_, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
       bind(listener.fd_, found->ai_addr, found->ai_addrlen) != 0 || listen(listener.fd_, SOMAXCONN) != 0) {
@@ -123,21 +133,23 @@ Listener Listener::tcp(const std::string& address, int port) {
 
 Listener Listener::local() {
   std::random_device random;
-  const std::string name = fmt::format("shoal-{}-{:08x}{:08x}", getpid(), random(), random());
+  const std::string path = os::local_socket_path(fmt::format("shoal-{}-{:08x}{:08x}", getpid(), random(), random()));
   sockaddr_un address{.sun_family = AF_UNIX};
-  name.copy(address.sun_path + 1, name.size());
-  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
-  Listener listener(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  path.copy(address.sun_path, path.size());
+  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size());
+  Listener listener(open_socket(AF_UNIX, SOCK_STREAM));
   if (listener.fd_ < 0 || bind(listener.fd_, reinterpret_cast<const sockaddr*>(&address), size) != 0 ||
       listen(listener.fd_, SOMAXCONN) != 0) {
     fail("listen on a local socket");
   }
-  listener.endpoint_ = "ipc://@" + name;
+  listener.endpoint_ = path[0] == '\0' ? "ipc://@" + path.substr(1) : "ipc://" + path;
   return listener;
 }
 
 Listener::~Listener() {
-  if (fd_ >= 0) close(fd_);
+  if (fd_ < 0) return;
+  close(fd_);
+  if (endpoint_.starts_with("ipc:///")) unlink(endpoint_.substr(endpoint_.find('/') + 2).c_str());
 }
 
 int Listener::duplicate() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -17,8 +18,10 @@ std::string any_address(const std::string& like);
 /// Formats an address and a port, as in "10.0.0.1:29500" or "[::1]:29500".
 std::string with_port(const std::string& address, int port);
 
-/// Returns a text that is equal for processes that share both a kernel and a network.
+/// Returns a text that is equal for processes that share a kernel, a network and a container.
 std::string host_identity();
+/// Returns the name of the network interface of each of this host's addresses.
+std::map<std::string, std::string> own_addresses();
 /// Returns the name of the network interface that has this address.
 std::optional<std::string> interface_with(const std::string& address);
 
@@ -31,8 +34,7 @@ class Listener {
  public:
   /// Port 0 takes a free one.
   static Listener tcp(const std::string& address, int port);
-  /// Listens on a Unix socket, which only this host can reach. It has no name in any file system, so it leaves nothing
-  /// behind.
+  /// Listens on a Unix socket, which only this host can reach.
   static Listener local();
 
   Listener(Listener&& other) noexcept : fd_(std::exchange(other.fd_, -1)), endpoint_(std::move(other.endpoint_)) {}

@@ -1,21 +1,13 @@
 #include "base/plugin.h"
 
 #include <dlfcn.h>
-#include <link.h>
+
+#include "base/system.h"
 
 namespace shoal {
 
-fs::path own_binary() {
-  Dl_info info{};
-  link_map* map = nullptr;
-  dladdr1(reinterpret_cast<void*>(&own_binary), &info, reinterpret_cast<void**>(&map), RTLD_DL_LINKMAP);
-  std::error_code ignored;
-  // The program itself has no name there.
-  return fs::canonical(map != nullptr && map->l_name[0] != '\0' ? map->l_name : "/proc/self/exe", ignored);
-}
-
 void* load_plugin(const std::string& file, const char* symbol, std::string& cause) {
-  const fs::path own_folder = own_binary().parent_path();
+  const fs::path own_folder = os::own_binary().parent_path();
   cause = file + " is not installed";
   for (const fs::path& folder :
        {own_folder, own_folder / "_plugins", own_folder / "../lib/shoal", own_folder / "../../lib/shoal"}) {

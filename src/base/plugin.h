@@ -6,9 +6,6 @@
 
 namespace shoal {
 
-/// Returns the path of the program or library that holds this code.
-fs::path own_binary();
-
 /// Loads the library `file` from beside `own_binary`, or from where it is installed, and never unloads it. Returns its
 /// `symbol`, or returns null and sets `cause`.
 void* load_plugin(const std::string& file, const char* symbol, std::string& cause);

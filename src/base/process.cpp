@@ -1,23 +1,20 @@
 #include "base/process.h"
 
 #include <fmt/format.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <csignal>
-#include <cstring>
-#include <ctime>
-#include <fstream>
 #include <future>
 #include <mutex>
-#include <sstream>
 #include <system_error>
 #include <thread>
 
 #include "base/clock.h"
+#include "base/system.h"
 
 namespace shoal {
 namespace {
@@ -29,8 +26,6 @@ std::shared_mutex*& fork_mutex() {
 }
 
 [[noreturn]] void run_child(pid_t parent, const std::function<void()>& body, const std::optional<ForkHooks>& hooks) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) _exit(1);
   // A terminal or a scheduler signals the whole group. The parent decides how the run ends.
   std::signal(SIGINT, SIG_IGN);
   std::signal(SIGTERM, SIG_IGN);
@@ -38,6 +33,7 @@ std::shared_mutex*& fork_mutex() {
   // The inherited mutex is locked on behalf of the parent.
   fork_mutex() = new std::shared_mutex;
   try {
+    os::end_with_parent(parent);
     if (hooks) hooks->in_child();
     // OpenMP ties its pool to the thread that used it, and the pool's threads were not forked. A new thread is clean.
     std::async(std::launch::async, body).get();
@@ -47,27 +43,33 @@ std::shared_mutex*& fork_mutex() {
   _exit(0);
 }
 
-/// Returns the fields of a `stat` file of /proc that follow the command's name, which may itself hold spaces.
-std::istringstream stat_fields(const std::string& path) {
-  std::string line;
-  std::getline(std::ifstream(path), line);
-  return std::istringstream(line.substr(line.rfind(')') + 1));
-}
-
-bool is_computing(int thread) {
-  char state = 0;
-  stat_fields(fmt::format("/proc/self/task/{}/stat", thread)) >> state;
-  return state == 'R' || state == 'D';
-}
+/// These are the signals that usually end a process.
+constexpr std::array<std::pair<int, const char*>, 17> kSignalNames = {{{SIGABRT, "ABRT"},
+                                                                       {SIGALRM, "ALRM"},
+                                                                       {SIGBUS, "BUS"},
+                                                                       {SIGFPE, "FPE"},
+                                                                       {SIGHUP, "HUP"},
+                                                                       {SIGILL, "ILL"},
+                                                                       {SIGINT, "INT"},
+                                                                       {SIGKILL, "KILL"},
+                                                                       {SIGPIPE, "PIPE"},
+                                                                       {SIGQUIT, "QUIT"},
+                                                                       {SIGSEGV, "SEGV"},
+                                                                       {SIGTERM, "TERM"},
+                                                                       {SIGTRAP, "TRAP"},
+                                                                       {SIGUSR1, "USR1"},
+                                                                       {SIGUSR2, "USR2"},
+                                                                       {SIGXCPU, "XCPU"},
+                                                                       {SIGXFSZ, "XFSZ"}}};
 
 }  // namespace
 
 std::string describe_ending(int status) {
   if (!WIFSIGNALED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
   const int number = WTERMSIG(status);
-  const char* name = sigabbrev_np(number);
-  if (name == nullptr) return fmt::format("was killed by signal {}", number);
-  return fmt::format("was killed by SIG{}{}", name, number == SIGKILL ? ", perhaps for lack of memory" : "");
+  const auto* name = std::ranges::find(kSignalNames, number, &std::pair<int, const char*>::first);
+  if (name == kSignalNames.end()) return fmt::format("was killed by signal {}", number);
+  return fmt::format("was killed by SIG{}{}", name->second, number == SIGKILL ? ", perhaps for lack of memory" : "");
 }
 
 ChildProcess::ChildProcess(const std::function<void()>& body, const std::optional<ForkHooks>& hooks) {
@@ -105,7 +107,7 @@ bool wait_until_asleep(std::span<const int> threads, double seconds) {
   const double deadline = now() + seconds;
   // A second look finds a thread that another one woke while the first look went by.
   for (int quiet_looks = 0; quiet_looks < 2;) {
-    if (std::ranges::none_of(threads, is_computing)) {
+    if (!os::is_any_computing(threads)) {
       ++quiet_looks;
       continue;
     }
@@ -114,18 +116,6 @@ bool wait_until_asleep(std::span<const int> threads, double seconds) {
     std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
   return true;
-}
-
-double process_age() {
-  constexpr int kFieldsBeforeStart = 19;  // They are counted from the end of the command's name.
-  std::istringstream fields = stat_fields("/proc/self/stat");
-  std::string skipped;
-  for (int i = 0; i < kFieldsBeforeStart; ++i) fields >> skipped;
-  double ticks = 0;
-  timespec uptime{};
-  if (!(fields >> ticks) || clock_gettime(CLOCK_BOOTTIME, &uptime) != 0) return 0;
-  return static_cast<double>(uptime.tv_sec) + static_cast<double>(uptime.tv_nsec) * 1e-9 -
-         ticks / static_cast<double>(sysconf(_SC_CLK_TCK));
 }
 
 }  // namespace shoal

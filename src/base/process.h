@@ -23,8 +23,8 @@ class ForkFailed : public Error {
   using Error::Error;
 };
 
-/// Forks a child process and owns it. The child ignores Ctrl-C, which is its parent's to handle, and the kernel kills
-/// it when the thread that forked it ends, however that happens.
+/// Forks a child process and owns it. The child ignores Ctrl-C, which is its parent's to handle, and is killed when
+/// that parent ends, however that happens. On Linux it is killed as soon as the thread that forked it ends.
 class ChildProcess {
  public:
   /// The child runs `body` and exits, without running destructors or exit handlers.
@@ -53,8 +53,5 @@ bool wait_until_asleep(std::span<const int> threads, double seconds);
 
 /// Puts a status of `waitpid` into words that follow a process's name.
 std::string describe_ending(int status);
-
-/// Returns the seconds since this process started. The result is up to one clock tick too high.
-double process_age();
 
 }  // namespace shoal

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <numeric>
 #include <optional>
 #include <queue>
+#include <utility>
 #include <vector>
 
 #include "base/buffer.h"
@@ -34,6 +36,25 @@ class Sorter {
     if (values_.size() == most_) spill();
     values_.resize(values_.size() + 1);
     values_[values_.size() - 1] = value;
+  }
+
+  std::uint64_t size() const {
+    std::uint64_t bytes = 0;
+    for (const Range& run : runs_) bytes += run.size();
+    return bytes / sizeof(T) + values_.size();
+  }
+
+  /// Returns all values as a sorter of their own, and leaves this one empty.
+  Sorter take() { return std::exchange(*this, Sorter(budget_)); }
+
+  /// Calls `use` with each value, in any order.
+  template <typename Use>
+  void for_each(const Use& use) const {
+    std::vector<T> some;
+    for (Range run : runs_) {
+      for (read_on(run, some); !some.empty(); read_on(run, some)) std::ranges::for_each(some, std::cref(use));
+    }
+    for (const T& value : values_) use(value);
   }
 
   /// Calls `use` with each value, in rising order.

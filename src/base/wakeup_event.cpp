@@ -1,6 +1,6 @@
 #include "base/wakeup_event.h"
 
-#include <sys/eventfd.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -10,17 +10,27 @@
 
 namespace shoal {
 
-WakeupEvent::WakeupEvent() : fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-  if (fd_ < 0) throw Error("cannot open a socket: " + std::generic_category().message(errno) + ".");
+WakeupEvent::WakeupEvent() {
+  if (pipe(ends_.data()) != 0) throw Error("cannot open a socket: " + std::generic_category().message(errno) + ".");
+  for (const int end : ends_) {
+    fcntl(end, F_SETFD, FD_CLOEXEC);
+    fcntl(end, F_SETFL, O_NONBLOCK);
+  }
 }
 
-WakeupEvent::~WakeupEvent() { close(fd_); }
+WakeupEvent::~WakeupEvent() {
+  for (const int end : ends_) close(end);
+}
 
-void WakeupEvent::notify() const { eventfd_write(fd_, 1); }
+void WakeupEvent::notify() const {
+  // A pipe that is too full for this byte wakes its reader anyway.
+  [[maybe_unused]] const ssize_t written = write(ends_[1], "", 1);
+}
 
 void WakeupEvent::reset() const {
-  eventfd_t count = 0;
-  eventfd_read(fd_, &count);
+  std::array<char, 256> bytes{};
+  while (read(ends_[0], bytes.data(), bytes.size()) > 0) {
+  }
 }
 
 }  // namespace shoal

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
+
 namespace shoal {
 
-/// Owns an eventfd, with which one thread wakes another that is polling descriptors.
+/// Owns a pipe, with which one thread wakes another that is polling descriptors.
 class WakeupEvent {
  public:
   WakeupEvent();
@@ -10,12 +12,12 @@ class WakeupEvent {
   WakeupEvent& operator=(const WakeupEvent&) = delete;
   ~WakeupEvent();
 
-  int fd() const { return fd_; }
+  int fd() const { return ends_[0]; }
   void notify() const;
   void reset() const;
 
  private:
-  int fd_;
+  std::array<int, 2> ends_{};
 };
 
 }  // namespace shoal

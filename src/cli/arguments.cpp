@@ -6,6 +6,7 @@
 #include "base/url.h"
 #include "base/utf8.h"
 #include "cli/flags.h"
+#include "cli/part_flags.h"
 #include "cli/tune_flags.h"
 #include "data/side_options.h"
 #include "model/model_options.h"
@@ -131,7 +132,9 @@ CLI::App& add_predict(CLI::App& program, PredictCommand& command, TrainOptions& 
   flags.add("--out", "FILE", &command.out, "The CSV file to write; - is standard output");
   flags.add("--keep", "A,B", &command.options.keep, "Columns to write before the prediction, such as ids");
   add_verbatim(flags, command.options);
-  return add_scoring_flags(flags, command.folder, command.data, command.options, shared);
+  CLI::App& app = add_scoring_flags(flags, command.folder, command.data, command.options, shared);
+  add_part_flags(flags, command);
+  return app;
 }
 
 /// Declares the flags that say from which items a user's top ones are chosen.
@@ -153,6 +156,7 @@ CLI::App& add_recommend(CLI::App& program, RecommendCommand& command, TrainOptio
   flags.add("--item", "COL", &command.options.item, "For a ranking model alone: the items' id [their first column]");
   add_verbatim(flags, command.options);
   CLI::App& app = add_scoring_flags(flags, command.folder, command.data, command.options, shared);
+  add_part_flags(flags, command);
   // These two are refused with the reason, and the help leaves them out.
   for (const char* flag : {"--device", "--precision"}) app.get_option(flag)->group("");
   return app;
@@ -336,6 +340,18 @@ bool ExportCommand::needs_python() const {
   return !int8 && (!onnx.empty() || suffix == ".parquet" || suffix == ".npz" || suffix == ".npy");
 }
 
+const ScoringCommand* as_scoring(const Command& command) {
+  if (const auto* predict = std::get_if<PredictCommand>(&command)) return predict;
+  return std::get_if<RecommendCommand>(&command);
+}
+
+bool needs_python(const Command& command) {
+  if (const auto* train = std::get_if<TrainCommand>(&command)) return train->needs_python();
+  if (const auto* exported = std::get_if<ExportCommand>(&command)) return exported->needs_python();
+  if (const auto* tune = std::get_if<TuneCommand>(&command)) return !tune->cluster.empty();
+  return as_scoring(command) != nullptr && !as_scoring(command)->cluster.empty();
+}
+
 std::string invocation_of(const Names& arguments) {
   std::string line = "shoal";
   for (const std::string& word : arguments) {
@@ -403,8 +419,8 @@ Command parse_arguments(const Names& arguments, Names* warnings, bool prefers_au
     throw InputError("say what to export: --vectors COL or --onnx FILE or --int8.");
   if (exported.int8 && exported.out == "-") throw InputError("--int8 needs --out, the folder for the smaller model.");
   if (export_app.parsed()) return exported;
-  if (predict_app.parsed()) return predict;
-  if (recommend_app.parsed()) return recommend;
+  if (predict_app.parsed()) return resolve_parts(predict, arguments), predict;
+  if (recommend_app.parsed()) return resolve_parts(recommend, arguments), recommend;
   if (evaluate_app.parsed()) return evaluate;
   if (serve_app.parsed()) return serve;
   if (inspect_app.parsed()) return inspect;

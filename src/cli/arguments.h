@@ -31,6 +31,7 @@ struct TuneCommand {
   SearchOptions search;
   std::optional<int> cpus;
   bool json = false;
+  std::string cluster;
   std::vector<std::string> common;  ///< The arguments of `train` that all trials have.
 };
 
@@ -40,21 +41,23 @@ struct ReportCommand {
   std::string out;
 };
 
-/// Asks for a model's prediction for each row: `shoal predict`.
-struct PredictCommand {
+/// What `predict` and `recommend` are both given.
+struct ScoringCommand {
   std::string folder;
   std::vector<std::string> data;
   PredictOptions options;
   std::string out = "-";
+  bool is_part =
+      false;            ///< Whether `out` is a folder, in which the command writes only the part that the options name.
+  std::string cluster;  ///< If this is set, the Python package has each worker on Ray write one part.
+  std::vector<std::string> arguments_of_part;  ///< These are the arguments that those workers have in common.
 };
 
+/// Asks for a model's prediction for each row: `shoal predict`.
+struct PredictCommand : ScoringCommand {};
+
 /// Asks for each user's top items: `shoal recommend`.
-struct RecommendCommand {
-  std::string folder;
-  std::vector<std::string> data;
-  PredictOptions options;
-  std::string out = "-";
-};
+struct RecommendCommand : ScoringCommand {};
 
 /// Asks for a model's metrics on labelled rows: `shoal evaluate`.
 struct EvaluateCommand {
@@ -108,6 +111,11 @@ struct SynthCommand {
 
 using Command = std::variant<PrintCommand, TrainCommand, PredictCommand, EvaluateCommand, ExportCommand, InspectCommand,
                              IngestCommand, SynthCommand, TuneCommand, ReportCommand, RecommendCommand, ServeCommand>;
+
+/// Returns the command if it is `predict` or `recommend`, and otherwise null.
+const ScoringCommand* as_scoring(const Command& command);
+/// Returns whether only the Python package can carry out the command.
+bool needs_python(const Command& command);
 
 /// Parses the `arguments` after the program's name. Wrong usage is an `InputError`. `warnings` gets a message for each
 /// flag that a later one overrules. If it `prefers_auto`, that is the model of a `train` that has no flag about one.

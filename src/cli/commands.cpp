@@ -8,8 +8,8 @@
 #include "api/train.h"
 #include "base/file.h"
 #include "base/memory.h"
-#include "base/process.h"
 #include "base/report.h"
+#include "base/system.h"
 #include "base/text.h"
 #include "cli/arguments.h"
 #include "cli/console.h"
@@ -21,6 +21,7 @@
 #include "cli/tune_command.h"
 #include "cluster/launch.h"
 #include "data/schema.h"
+#include "files/part_files.h"
 #include "report/page.h"
 #include "shoal/shoal.h"
 #include "train/report_json.h"
@@ -38,7 +39,7 @@ void execute(const TrainCommand& command, Console& console) {
   const std::optional<Launch> launch = Launch::of_this_process();
   if (!command.note.empty() && (!launch || launch->rank == 0)) console.print(command.note);
   TrainOutput output(command, console);
-  const double age = process_age();
+  const double age = os::process_age();
   TrainExtras extras{.only_rank_0 = true};
   std::optional<TrainResult> result = train_files(command.options, {&output}, console.context(), extras);
   if (!result) return;
@@ -58,21 +59,29 @@ void execute(const ReportCommand& command, Console& console) {
   console.print(fmt::format("wrote {}", shown(path)));
 }
 
+/// Returns the file that the command writes, and makes the folder of a part.
+std::string prepare_output(const ScoringCommand& command) {
+  if (!command.is_part) return command.out;
+  make_parts_folder(command.out, command.options.parts);
+  return fs::path(command.out) / name_of_part(command.options.part, command.options.parts);
+}
+
 void execute(const PredictCommand& command, Console& console) {
   Context context = console.context();
   if (command.out == "-") context.progress = nullptr;  // A bar would run into the predictions.
-  const std::uint64_t rows =
-      Model::load(command.folder).predict_to_csv(command.data, command.out, command.options, context);
-  if (command.out != "-") console.print(fmt::format("wrote {} to {}", counted(rows, "prediction"), shown(command.out)));
+  const Model model = Model::load(command.folder);
+  const std::string out = prepare_output(command);
+  const std::uint64_t rows = model.predict_to_csv(command.data, out, command.options, context);
+  if (out != "-") console.print(fmt::format("wrote {} to {}", counted(rows, "prediction"), shown(out)));
 }
 
 void execute(const RecommendCommand& command, Console& console) {
   Context context = console.context();
   if (command.out == "-") context.progress = nullptr;
-  const std::uint64_t users =
-      Model::load(command.folder).recommend_to_csv(command.data, command.out, command.options, context);
-  if (command.out != "-")
-    console.print(fmt::format("wrote the top items of {} to {}", counted(users, "user"), shown(command.out)));
+  const Model model = Model::load(command.folder);
+  const std::string out = prepare_output(command);
+  const std::uint64_t users = model.recommend_to_csv(command.data, out, command.options, context);
+  if (out != "-") console.print(fmt::format("wrote the top items of {} to {}", counted(users, "user"), shown(out)));
 }
 
 void execute(const EvaluateCommand& command, Console& console) {
@@ -158,10 +167,7 @@ int run(const std::string& program, const std::vector<std::string>& arguments) {
   try {
     std::vector<std::string> warnings;
     const Command command = parse_arguments(arguments, &warnings);
-    const auto* train = std::get_if<TrainCommand>(&command);
-    const auto* exported = std::get_if<ExportCommand>(&command);
-    if ((train != nullptr && train->needs_python()) || (exported != nullptr && exported->needs_python()))
-      exec_python(program, arguments);
+    if (needs_python(command)) exec_python(program, arguments);
     for (const std::string& warning : warnings) warn(console.context(), warning);
     std::visit([&](const auto& each) { execute(each, console); }, command);
     return 0;

@@ -41,8 +41,8 @@ WithoutSigpipe::WithoutSigpipe() {
 
 WithoutSigpipe::~WithoutSigpipe() {
   // A signal that was raised meanwhile would be delivered as soon as it is unblocked, so it is taken first.
-  const timespec at_once{};
-  sigtimedwait(&sigpipe_, nullptr, &at_once);
+  sigset_t pending;
+  if (int number = 0; sigpending(&pending) == 0 && sigismember(&pending, SIGPIPE) == 1) sigwait(&sigpipe_, &number);
   pthread_sigmask(SIG_SETMASK, &earlier_mask_, nullptr);
 }
 

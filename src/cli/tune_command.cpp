@@ -32,43 +32,60 @@ void check_metric(const std::string& metric) {
   if (!metric.empty()) require_choice("--metric", metric, known);
 }
 
-}  // namespace
-
-void execute(const TuneCommand& command, Console& console) {
+SearchOptions search_options_of(const TuneCommand& command) {
   check_metric(command.search.metric);
   SearchOptions options = command.search;
   options.settings = to_text(command.common);
-  Search search(std::move(options));
-  std::vector<TrainOptions> trials;
+  return options;
+}
+
+}  // namespace
+
+CommandSearch::CommandSearch(const TuneCommand& command, Console& console)
+    : search(search_options_of(command)), out_(command.search.out), json_(command.json), console_(console) {
   for (const Point& point : search.points()) trials.push_back(options_at(point, command));
   search.default_to_selected_metric(trials);
   search.open();
-  const std::string& out = command.search.out;
-  const char* use = !trials.empty() && is_retrieval(trials[0].model) ? "recommend" : "predict";
-  for (std::size_t trial = 0; !out.empty() && trial < trials.size(); ++trial) {
+  for (std::size_t trial = 0; !out_.empty() && trial < trials.size(); ++trial) {
     trials[trial].out = search.folder_of(trial);
     trials[trial].resume = trials[trial].checkpoints.keep > 0;
     trials[trial].overwrite = !trials[trial].resume;
   }
-  const std::size_t cpus = command.cpus ? static_cast<std::size_t>(*command.cpus) : usable_cores();
-  console.print(
-      fmt::format("search   {} to run, on {}", counted(search.unfinished().size(), "trial"), counted(cpus, "CPU")));
-  try {
-    tune_files(search, std::move(trials), cpus, console.context());
-  } catch (const Interrupted&) {
-    search.close();
-    if (!out.empty()) console.print("go on with the search by adding --resume");
-    throw;
-  }
-  search.close();
+}
 
+void CommandSearch::announce(std::size_t cpus) {
+  console_.print(
+      fmt::format("search   {} to run, on {}", counted(search.unfinished().size(), "trial"), counted(cpus, "CPU")));
+}
+
+void CommandSearch::abandon() {
+  search.close();
+  if (!out_.empty()) console_.print("go on with the search by adding --resume");
+}
+
+void CommandSearch::finish() {
+  search.close();
   const Json result = search.to_json();
   const bool has_best = !result["best"].is_null();
-  const std::string saved = out.empty()
+  const char* use = !trials.empty() && is_retrieval(trials[0].model) ? "recommend" : "predict";
+  const std::string saved = out_.empty()
                                 ? "saved    nothing: pass --out DIR to keep the models\n"
-                                : fmt::format("saved    {0}: shoal {1} {0} takes the best model\n", shown(out), use);
-  console.print_result(command.json ? to_text(result) : aligned(table_of_search(result)) + (has_best ? saved : ""));
+                                : fmt::format("saved    {0}: shoal {1} {0} takes the best model\n", shown(out_), use);
+  console_.print_result(json_ ? to_text(result) : aligned(table_of_search(result)) + (has_best ? saved : ""));
   if (!has_best) throw Error("no trial has given a result.");
+}
+
+void execute(const TuneCommand& command, Console& console) {
+  CommandSearch opened(command, console);
+  const std::size_t cpus = command.cpus ? static_cast<std::size_t>(*command.cpus) : usable_cores();
+  opened.announce(cpus);
+  try {
+    tune_files(opened.search, opened.trials, cpus, console.context());
+  } catch (const Interrupted&) {
+    opened.abandon();
+    throw;
+  }
+  opened.finish();
 }
 
 }  // namespace shoal::cli

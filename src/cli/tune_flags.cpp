@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/url.h"
 #include "cluster/launch.h"
 
 namespace shoal::cli {
@@ -9,9 +10,9 @@ namespace {
 
 /// Returns the flags that are the search's own and take a value.
 const std::set<std::string>& search_flags() {
-  static const std::set<std::string> flags = {"--grid",    "--choice",         "--uniform", "--loguniform",
-                                              "--samples", "--metric",         "--mode",    "--halving",
-                                              "--grace",   "--max-concurrent", "--cpus",    "--out"};
+  static const std::set<std::string> flags = {"--grid",   "--choice", "--uniform", "--loguniform", "--samples",
+                                              "--metric", "--mode",   "--halving", "--grace",      "--max-concurrent",
+                                              "--cpus",   "--out",    "--cluster"};
   return flags;
 }
 
@@ -80,9 +81,9 @@ void add_search_flags(Flags& flags, TuneCommand& command) {
 void resolve_search(TuneCommand& command, const TrainCommand& common, const CLI::App& train, const Names& arguments) {
   SearchOptions& search = command.search;
   if (search.space.empty()) throw InputError("say what to vary, such as --grid dim=4,8. See shoal tune --help.");
-  if (common.needs_python() || !common.options.resume_from.empty())
-    throw InputError(
-        "tune takes no --cluster, no --resume-from and no URL for a folder. On Ray, use shoal.tune from Python.");
+  if (is_url(common.options.out) || is_url(common.options.warm_start) || !common.options.resume_from.empty())
+    throw InputError("tune takes no --resume-from and no URL for a folder.");
+  command.cluster = common.cluster;
   if (common.options.follow) throw InputError("tune compares runs that end, so it takes no --follow.");
   if (Launch::of_this_process()) throw InputError("tune starts its own workers. Run it without a launcher.");
   if (command.cpus) require(*command.cpus >= 1, "--cpus", "at least 1", *command.cpus);

@@ -12,9 +12,11 @@ namespace {
 enum class Command : std::uint8_t {
   kTrain,
   kStop,
+  kValidate,
   kScore,
+  kEndScoring,
   kSnapshot,
-  kSendRows,
+  kWriteRows,
   kShutDown,
   kSendHistogram,
   kSendTimes
@@ -25,6 +27,29 @@ struct SegmentUpdate {
   SegmentStats stats;
   bool is_final = false;
 };
+
+/// What rank 0 must know of the validation rows that a host has scored in one round.
+struct RoundSummary {
+  static RoundSummary of(const Scored& scored) {
+    return {scored.has_more, scored.labels.empty() ? 0 : scored.outputs.columns};
+  }
+
+  bool has_more = false;
+  std::size_t width = 0;  ///< A row has so many outputs. It is 0 if there were no rows.
+};
+
+/// Scores each round that rank 0 asks for on another host. `next_command` waits for rank 0.
+void score_on_request(const std::function<std::string()>& next_command, ControlChannel& control, LocalExecutor& own,
+                      const std::function<void(const Scored&)>& use) {
+  while (true) {
+    const std::string message = next_command();
+    Reader items(message);
+    if (items.get<Command>() == Command::kEndScoring) return;
+    const Scored scored = own.score_round(items.get<std::size_t>());
+    if (!scored.labels.empty()) use(scored);
+    control.send(0, Writer().put(RoundSummary::of(scored)).bytes());
+  }
+}
 
 }  // namespace
 
@@ -86,22 +111,28 @@ std::vector<ReplicaProfile> DistributedExecutor::take_times() {
   return all;
 }
 
+ValidationResult DistributedExecutor::validate(const ValidationRequest& request) {
+  send_to_leaders(Writer().put(Command::kValidate).put(request).bytes());
+  return own_.validate(request, [this](const auto& use) { score(use); });
+}
+
 void DistributedExecutor::score(const std::function<void(const Scored&)>& use) {
   std::size_t width = 0;
   // A host that has no rows left still takes part, because the others may need its shards.
   for (auto [round, more] = std::pair(std::size_t{0}, true); std::exchange(more, false); ++round) {
     send_to_leaders(Writer().put(Command::kScore).put(round).bytes());
+    const Scored scored = own_.score_round(round);
+    if (!scored.labels.empty()) use(scored);
     for (std::size_t host = 0; host < process_group_.count(); ++host) {
-      const std::string message = host > 0 ? receive_from(host) : "";
-      const Scored scored = host > 0 ? unpack_scored(message, host) : own_.score_round(round);
-      more |= scored.has_more;
-      if (scored.labels.empty()) continue;
-      if (const int rank = process_group_.leader_of(host); width != 0 && scored.outputs.columns != width)
+      const RoundSummary summary = host > 0 ? Reader(receive_from(host)).get<RoundSummary>() : RoundSummary::of(scored);
+      more |= summary.has_more;
+      if (summary.width == 0) continue;
+      if (const int rank = process_group_.leader_of(host); width != 0 && summary.width != width)
         throw WorkerError(rank, fmt::format("the model's output has another shape on rank {}.", rank));
-      width = scored.outputs.columns;
-      use(scored);
+      width = summary.width;
     }
   }
+  send_to_leaders(Writer().put(Command::kEndScoring).bytes());
 }
 
 std::vector<std::string> DistributedExecutor::worker_state(std::uint64_t steps_taken) {
@@ -110,7 +141,7 @@ std::vector<std::string> DistributedExecutor::worker_state(std::uint64_t steps_t
 }
 
 void DistributedExecutor::request_checkpoint_rows(ReadMode read_mode) {
-  send_to_leaders(Writer().put(Command::kSendRows).put(read_mode).bytes());
+  send_to_leaders(Writer().put(Command::kWriteRows).put(read_mode).bytes());
 }
 
 void DistributedExecutor::shut_down() { send_to_leaders(Writer().put(Command::kShutDown).bytes()); }
@@ -118,21 +149,25 @@ void DistributedExecutor::shut_down() { send_to_leaders(Writer().put(Command::kS
 void DistributedExecutor::follow(const ProcessGroup& process_group, LocalExecutor& own,
                                  SnapshotManager& snapshot_manager) {
   ControlChannel& control = process_group.control();
-  while (true) {
-    const std::string message = process_group.receive(0, [&] {
+  const auto next_command = [&] {
+    return process_group.receive(0, [&] {
       own.check();
       snapshot_manager.check();
     });
+  };
+  while (true) {
+    const std::string message = next_command();
     Reader items(message);
     const auto command = items.get<Command>();
     if (command == Command::kShutDown) return;
     if (command == Command::kSnapshot) {
       const auto steps = items.get<std::uint64_t>();
       snapshot_manager.join_snapshot(steps, own.worker_state(steps));
-    } else if (command == Command::kSendRows) {
+    } else if (command == Command::kWriteRows) {
       snapshot_manager.join_checkpoint(items.get<ReadMode>());
-    } else if (command == Command::kScore) {
-      control.send(0, pack(own.score_round(items.get<std::size_t>())));
+    } else if (command == Command::kValidate) {
+      own.validate(items.get<ValidationRequest>(),
+                   [&](const auto& use) { score_on_request(next_command, control, own, use); });
     } else if (command == Command::kSendHistogram) {
       control.send(0, Writer().put_array(own.progressive()).bytes());
     } else if (command == Command::kSendTimes) {

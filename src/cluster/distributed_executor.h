@@ -18,7 +18,7 @@ class DistributedExecutor final : public Executor {
   SegmentStats train(const Segment& segment, const std::function<bool(const SegmentStats&)>& on_progress) override;
   std::vector<Histogram> progressive() override;
   std::vector<ReplicaProfile> take_times() override;
-  void score(const std::function<void(const Scored&)>& use) override;
+  ValidationResult validate(const ValidationRequest& request) override;
   std::vector<std::string> worker_state(std::uint64_t steps_taken) override;
   void request_checkpoint_rows(ReadMode read_mode) override;
   /// Lets the other hosts end their workers and servers.
@@ -28,6 +28,8 @@ class DistributedExecutor final : public Executor {
   static void follow(const ProcessGroup& process_group, LocalExecutor& own, SnapshotManager& snapshot_manager);
 
  private:
+  /// Has all hosts score their rows round by round, and passes this host's to `use`.
+  void score(const std::function<void(const Scored&)>& use);
   void send_to_leaders(std::string_view command) const;
   std::string receive_from(std::size_t host) const;
 

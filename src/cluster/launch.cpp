@@ -36,22 +36,33 @@ class Variables {
   const Launch::Environment& environment_;
 };
 
+const char* variable_of_this_process(const char* name) {
+  return std::getenv(name);  // NOLINT(concurrency-mt-unsafe): it only reads
+}
+
+const char* size_variable(const Variables& variables) {
+  return variables.has("WORLD_SIZE") ? "WORLD_SIZE" : "SLURM_STEP_NUM_TASKS";
+}
+
+int rank_among(int ranks, const Variables& variables) {
+  const bool has_slurms_rank = variables.has("SLURM_PROCID") && !(variables.has("WORLD_SIZE") && variables.has("RANK"));
+  return variables.number(has_slurms_rank ? "SLURM_PROCID" : "RANK", 0, ranks - 1);
+}
+
 }  // namespace
 
 std::optional<Launch> Launch::from(const Environment& environment) {
   const Variables variables(environment);
   // Slurm's tasks are often runs of their own, so they train together only if they were told where to meet.
   if (!variables.has("MASTER_ADDR")) return std::nullopt;
-  const bool by_slurm = !variables.has("WORLD_SIZE");
-  const char* size = by_slurm ? "SLURM_STEP_NUM_TASKS" : "WORLD_SIZE";
+  const char* size = size_variable(variables);
   if (!variables.has(size)) return std::nullopt;
   Launch launch{.world_size = variables.number(size, 1, kMostRanks),
                 .master = variables.text("MASTER_ADDR"),
                 .secret = variables.text("SHOAL_SECRET")};
   if (launch.world_size == 1) return std::nullopt;
 
-  const bool has_slurms_rank = variables.has("SLURM_PROCID") && (by_slurm || !variables.has("RANK"));
-  launch.rank = variables.number(has_slurms_rank ? "SLURM_PROCID" : "RANK", 0, launch.world_size - 1);
+  launch.rank = rank_among(launch.world_size, variables);
   if (variables.has("SHOAL_PORT")) {
     launch.port = variables.number("SHOAL_PORT", 1, kLastPort);
   } else {
@@ -70,8 +81,15 @@ std::optional<Launch> Launch::from(const Environment& environment) {
   return launch;
 }
 
-std::optional<Launch> Launch::of_this_process() {
-  return from([](const char* name) { return std::getenv(name); });  // NOLINT(concurrency-mt-unsafe): it only reads
+std::optional<Launch> Launch::of_this_process() { return from(variable_of_this_process); }
+
+Launch Launch::without_meeting() {
+  const Environment environment = variable_of_this_process;
+  const Variables variables(environment);
+  if (!variables.has(size_variable(variables)))
+    throw InputError("no launcher has given this process a rank. Start it with torchrun or srun, or name its part.");
+  const int ranks = variables.number(size_variable(variables), 1, kMostRanks);
+  return {.rank = rank_among(ranks, variables), .world_size = ranks};
 }
 
 }  // namespace shoal

@@ -14,6 +14,8 @@ struct Launch {
   /// Returns nothing unless the process is one of several ranks. It throws if a variable is wrong or missing.
   static std::optional<Launch> from(const Environment& environment);
   static std::optional<Launch> of_this_process();
+  /// Returns just the rank and the number of ranks, for work in which they never meet. It throws without a launcher.
+  static Launch without_meeting();
 
   int rank = 0;
   int world_size = 1;

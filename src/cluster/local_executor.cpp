@@ -198,12 +198,14 @@ Scored LocalExecutor::score_round(std::size_t round) {
   return runner_.scored(round);
 }
 
-void LocalExecutor::score(const std::function<void(const Scored&)>& use) {
-  for (std::size_t round = 0;; ++round) {
-    const Scored scored = score_round(round);
-    use(scored);
-    if (!scored.has_more) return;
-  }
+ValidationResult LocalExecutor::validate(const ValidationRequest& request) {
+  return validate(request, [&](const auto& use) {
+    for (std::size_t round = 0;; ++round) {
+      const Scored scored = score_round(round);
+      use(scored);
+      if (!scored.has_more) return;
+    }
+  });
 }
 
 std::vector<std::string> LocalExecutor::worker_state(std::uint64_t /*steps_taken*/) {

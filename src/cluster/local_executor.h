@@ -42,7 +42,11 @@ class LocalExecutor final : public Executor {
   SegmentStats train(const Segment& segment, const std::function<bool(const SegmentStats&)>& on_progress) override;
   std::vector<Histogram> progressive() override { return runner_.progressive(); }
   std::vector<ReplicaProfile> take_times() override { return runner_.take_times(); }
-  void score(const std::function<void(const Scored&)>& use) override;
+  ValidationResult validate(const ValidationRequest& request) override;
+  /// Takes this host's part in a validation, in which `score` decides when each round is scored.
+  ValidationResult validate(const ValidationRequest& request, const ScoreRows& score) {
+    return validate_rows(request, score, trainable_, group_.hosts());
+  }
   /// Scores one round of this host's validation rows. The result lasts until the next call.
   Scored score_round(std::size_t round);
   std::vector<std::string> worker_state(std::uint64_t steps_taken) override;

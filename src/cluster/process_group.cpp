@@ -8,6 +8,7 @@
 #include "base/cpu.h"
 #include "base/messages.h"
 #include "base/report.h"
+#include "base/system.h"
 #include "base/wire.h"
 
 namespace shoal {
@@ -16,7 +17,7 @@ ProcessGroup::ProcessGroup(const Launch& launch, const std::string& version, con
                            Deadlines deadlines, Context context, bool has_devices)
     : rank_(launch.rank), context_(context) {
   Rendezvous rendezvous = join_rendezvous(
-      launch, {{"version", version}, {"settings", settings}, {"host", host_identity()}, {"cores", allowed_cores()}},
+      launch, {{"version", version}, {"settings", settings}, {"host", host_identity()}, {"cores", os::allowed_cores()}},
       deadlines.join, context);
   const nlohmann::json join_requests = rendezvous.join_requests;
   access_.secret = rendezvous.secret;
@@ -45,7 +46,7 @@ ProcessGroup::ProcessGroup(const Launch& launch, const std::string& version, con
 }
 
 ProcessGroup::~ProcessGroup() {
-  if (!own_cores_.empty()) allow_cores(own_cores_);
+  if (!own_cores_.empty()) os::allow_cores(own_cores_);
 }
 
 void ProcessGroup::group_ranks_by_host(const nlohmann::json& join_requests, bool has_devices) {
@@ -69,8 +70,8 @@ void ProcessGroup::group_ranks_by_host(const nlohmann::json& join_requests, bool
   }
   arrange(ranks, numbers[own[host_key]]);
   if (leads_host() && cores.size() > own["cores"].size()) {
-    own_cores_ = allowed_cores();
-    allow_cores({cores.begin(), cores.end()});
+    own_cores_ = os::allowed_cores();
+    os::allow_cores({cores.begin(), cores.end()});
   }
   if (count() == 1) return;
   access_.address = rank_ != 0

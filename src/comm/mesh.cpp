@@ -2,7 +2,12 @@
 
 #include <fmt/format.h>
 #include <gloo/transport/context.h>
+
+#ifdef __APPLE__
+#include <gloo/transport/uv/device.h>
+#else
 #include <gloo/transport/tcp/device.h>
+#endif
 
 #include <chrono>
 #include <deque>
@@ -17,6 +22,13 @@
 
 namespace shoal {
 namespace {
+
+// Gloo's own transport for TCP is built on Linux's epoll.
+#ifdef __APPLE__
+namespace transport = gloo::transport::uv;
+#else
+namespace transport = gloo::transport::tcp;
+#endif
 
 constexpr std::chrono::hours kNoDeadline(24 * 365);
 
@@ -73,8 +85,9 @@ Mesh::Mesh(const Hosts& hosts, const std::string& address, double connect_second
     // Gloo's thread inherits the blocked signal.
     device_ = std::async(std::launch::async, [&] {
                 block_broken_pipe_signal();
-                gloo::transport::tcp::attr where(address.c_str());
-                return gloo::transport::tcp::CreateDevice(where);
+                transport::attr where;
+                where.hostname = address;
+                return transport::CreateDevice(where);
               }).get();
     context_ = device_->createContext(static_cast<int>(hosts.self()), static_cast<int>(hosts.count()));
     // Gloo waits five times as long for a connection.
@@ -161,6 +174,26 @@ std::vector<std::string> Mesh::all_to_all(std::uint64_t channel, const std::vect
   sent += exchange(channel, transfers);
   incoming[hosts_.self()] = outgoing[hosts_.self()];
   return incoming;
+}
+
+void Mesh::send(std::uint64_t channel, std::size_t host, std::string_view message) {
+  const std::uint64_t size = message.size();
+  transfer(channel, host, {.out = bytes_of(std::span(&size, 1))});
+  transfer(channel, host, {.out = message});
+}
+
+std::string Mesh::receive(std::uint64_t channel, std::size_t host) {
+  std::uint64_t size = 0;
+  transfer(channel, host, {.in = writable_bytes(std::span(&size, 1))});
+  std::string message(size, '\0');
+  transfer(channel, host, {.in = message});
+  return message;
+}
+
+void Mesh::transfer(std::uint64_t channel, std::size_t host, Transfer only) {
+  std::vector<Transfer> transfers(hosts_.count());
+  transfers[host] = only;
+  exchange(channel, transfers);
 }
 
 std::uint64_t Mesh::all_reduce(std::uint64_t channel, std::span<float> values, Buffer<float>& scratch) {

@@ -35,7 +35,7 @@ class ConnectionLost : public WorkerLost {
 /// Threads may make calls at once, each on a channel of its own. A call has no deadline, but `abort` ends it.
 class Mesh {
  public:
-  /// Listens on `address`, with a port for each other host, until `connect` returns.
+  /// Listens on `address`. docs/hosts.md says for how long.
   Mesh(const Hosts& hosts, const std::string& address, double connect_seconds);
   Mesh(const Mesh&) = delete;
   Mesh& operator=(const Mesh&) = delete;
@@ -50,6 +50,10 @@ class Mesh {
   /// Works as `Hosts::all_to_all` does, and adds the bytes that left this host to `sent`.
   std::vector<std::string> all_to_all(std::uint64_t channel, const std::vector<std::string_view>& outgoing,
                                       std::uint64_t& sent);
+  /// Sends a message to one other host. It returns only once that host has begun to `receive` it, so a host never holds
+  /// more messages than it has asked for.
+  void send(std::uint64_t channel, std::size_t host, std::string_view message);
+  std::string receive(std::uint64_t channel, std::size_t host);
   /// Replaces `values` with their sums, which are the same on all hosts. Each host adds up one part, in host order, and
   /// sends it to the others, which moves as many bytes as a ring does, in two rounds. Returns the bytes that left this
   /// host.
@@ -70,6 +74,7 @@ class Mesh {
 
   /// Carries out one transfer for each host, and returns the bytes sent.
   std::uint64_t exchange(std::uint64_t channel, std::span<const Transfer> transfers);
+  void transfer(std::uint64_t channel, std::size_t host, Transfer only);
   void with_peer(std::size_t host, std::string_view failure, const std::function<void()>& action) const;
 
   const Hosts& hosts_;

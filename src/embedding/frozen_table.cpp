@@ -184,7 +184,7 @@ FrozenTable FrozenTable::quantized() const {
 }
 
 void FrozenTable::check() const {
-  if (std::ranges::none_of(parts_, [](const Part& part) { return part.blocks != nullptr; })) return;
+  if (std::ranges::none_of(parts_, [](const Part& part) { return part.blocks && !part.spooled; })) return;
   for (const auto& directory : directories()) directory->prepare_all();
 }
 

@@ -22,8 +22,8 @@ FrozenTable::Part part_in(const std::shared_ptr<SafetensorsFile>& file, std::siz
           .file = &file->file()};
 }
 
-std::uint64_t write_part(const fs::path& path, std::size_t rows, const TableShape& shape,
-                         const std::function<Page()>& next) {
+FrozenTable::Stored write_part(const fs::path& path, std::size_t rows, const TableShape& shape,
+                               const std::function<Page()>& next) {
   const std::vector<TensorView> tensors = describe(rows, shape);
   const std::string header = safetensors_header(tensors);
   File file = File::create(path, path);
@@ -38,7 +38,7 @@ std::uint64_t write_part(const fs::path& path, std::size_t rows, const TableShap
     written += page.keys.size();
   }
   file.sync();
-  return checksum_of_file(path);
+  return {path, checksum_of_file(path), map_spooled({path}, rows, shape).describe_blocks()};
 }
 
 std::vector<TensorView> tensors_of(const FrozenTable::Part& part, const TableShape& shape, const std::string& prefix) {

@@ -11,9 +11,9 @@
 namespace shoal {
 
 /// Writes and syncs a part of `rows` rows that `next` gives in the order of their keys, so that it is never in memory
-/// as a whole. Returns its checksum.
-std::uint64_t write_part(const fs::path& path, std::size_t rows, const TableShape& shape,
-                         const std::function<Page()>& next);
+/// as a whole.
+FrozenTable::Stored write_part(const fs::path& path, std::size_t rows, const TableShape& shape,
+                               const std::function<Page()>& next);
 
 /// Returns the tensors of a part's file, which borrow from the part. Their names start with `prefix`.
 std::vector<TensorView> tensors_of(const FrozenTable::Part& part, const TableShape& shape,

@@ -35,8 +35,11 @@ std::size_t TablePart::block_values(std::size_t rows) {
 
 std::vector<std::uint64_t> TablePart::describe_blocks() const {
   const std::size_t shift = shift_for(keys.size(), kMostBlockRows);
+  constexpr std::size_t kBlocksInMemory = 512;
+  if (spooled && !spooled->blocks.empty()) return spooled->blocks;
   std::vector<std::uint64_t> values;
   for (Range rows{0, 0}; values.size() < block_values(keys.size()); rows.begin = rows.end) {
+    if (file != nullptr && values.size() / 2 % kBlocksInMemory == 0) file->drop_resident_pages();
     while (rows.end < keys.size() && keys[rows.end] >> shift == values.size() / 2) ++rows.end;
     values.insert(values.end(), {rows.end, block_checksum(*this, rows)});
   }

@@ -15,6 +15,8 @@ namespace shoal {
 struct StoredPart {
   fs::path path;
   std::uint64_t checksum = 0;
+  /// If this is not empty, it is what `describe_blocks` gives, so that saving need not read the file.
+  std::vector<std::uint64_t> blocks{};
 };
 
 /// One shard of a frozen table: its sorted keys and their weights, in memory or in a mapped file.
@@ -30,7 +32,7 @@ struct TablePart {
   std::span<const std::uint64_t> keys;  ///< The keys rise, and are those that the sharding gives this part.
   std::string_view weights;             ///< [keys, width]
   std::shared_ptr<const void> owner;    ///< The owner keeps the keys and the weights alive.
-  std::optional<StoredPart> spooled;    ///< While this file lasts, saving can link to it instead of writing the part.
+  std::optional<StoredPart> spooled;    ///< This file is known to be sound. While it lasts, saving can link to it.
   const LoadedFile* file = nullptr;     ///< If the owner is a file, the keys and weights lie in this one.
   /// If the file has not been checked, this is what `describe_blocks` gave when it was saved.
   std::shared_ptr<const std::vector<std::uint64_t>> blocks{};

@@ -41,6 +41,8 @@ class ArrowLibrary {
     std::vector<std::string> columns;  ///< An empty list means all columns.
     std::size_t batch_rows = 0;
     bool uses_threads = false;
+    /// If this is set, the groups are fetched in a few large requests, and stay in memory until the next selection.
+    bool prefetches = false;
   };
 
   /// A file that Arrow has opened, from which to read bytes or Parquet's rows.

@@ -148,7 +148,7 @@ class RemoteFileSource final : public ByteSource {
     for (std::uint64_t at = position; done < buffer.size() && at < file_.size; at = position + done) {
       if (at < start_ || at >= start_ + held_.size()) {
         const std::size_t wanted = std::max(buffer.size() - done, std::min(2 * held_.size(), kLargestRequest));
-        held_.resize(std::min(wanted, file_.size - at));
+        held_.resize(std::min<std::uint64_t>(wanted, file_.size - at));
         start_ = at;
         file_.call_arrow([&](ArrowLibrary& /*library*/) { open_->read_at(at, held_); });
       }

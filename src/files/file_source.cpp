@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/checks.h"
+#include "base/hash.h"
 #include "base/messages.h"
 #include "base/url.h"
 #include "base/utf8.h"
@@ -29,11 +30,46 @@ std::vector<Range> stretches_of(const std::vector<DataFile>& files, const ReadPl
   std::vector<Range> stretches;
   std::uint64_t start = 0;
   for (const DataFile& file : files) {
-    stretches.push_back({std::clamp(stretch.begin, start, start + file.size) - start,
-                         std::clamp(stretch.end, start, start + file.size) - start});
+    stretches.push_back({std::clamp<std::uint64_t>(stretch.begin, start, start + file.size) - start,
+                         std::clamp<std::uint64_t>(stretch.end, start, start + file.size) - start});
     start += file.size;
   }
   return stretches;
+}
+
+/// Returns what tells these files, read with these options, from others in a cache.
+std::string cache_key(const std::vector<DataFile>& files, const TextOptions& options) {
+  Writer key;
+  key.put(options.separator.value_or(0)).put(options.header ? int{*options.header} : -1).put_array(options.format);
+  key.put_array(options.encoding)
+      .put(options.decimal.value_or(0))
+      .put(options.skip_lines.value_or(-1))
+      .put(options.skip_bad_rows)
+      .put_texts(options.names);
+  for (const DataFile& file : files)
+    key.put_array(file.is_remote() ? file.name : fs::absolute(file.place.root).string());
+  return key.take();
+}
+
+/// Returns the checksum of the files' sizes, and of all bytes of those of which some are `wanted`.
+std::uint64_t checksum_of_files(const std::vector<DataFile>& files, const std::vector<Range>& wanted,
+                                const Context& context) {
+  Checksum checksum;
+  CancellationToken cancellation(context);
+  std::string piece(1U << 20U, '\0');
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    checksum.add(Writer().put(files[i].size).bytes());
+    if (wanted[i].size() == 0) continue;
+    const std::unique_ptr<ByteSource> bytes = ByteSource::open(files[i], true, cancellation);
+    for (std::uint64_t at = 0;;) {
+      const std::size_t size = bytes->read_at(at, piece);
+      if (size == 0) break;
+      at += size;
+      cancellation.throw_if_stopped();
+      checksum.add({piece.data(), size});
+    }
+  }
+  return checksum.value();
 }
 
 /// Hands out the pieces of several files in order, and opens each file when it is reached.
@@ -66,7 +102,8 @@ class FileFeed final : public Feed {
   double fraction() const override {
     if (total_ == 0 || !reader_) return total_ == 0 ? 0 : 1;
     const Range wanted = wanted_[index_];
-    return static_cast<double>(done_ + std::clamp(reader_->position(), wanted.begin, wanted.end) - wanted.begin) /
+    return static_cast<double>(done_ + std::clamp<std::uint64_t>(reader_->position(), wanted.begin, wanted.end) -
+                               wanted.begin) /
            static_cast<double>(total_);
   }
 
@@ -182,9 +219,9 @@ Sample FileSource::sample(int revision, const std::vector<std::string>& expected
 std::uint64_t FileSource::read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const {
   if (has_pipe(files_) && plan.parts > 1)
     throw InputError(name_ + ": several hosts cannot share a pipe. Save the data to a file first.");
-  const bool needs_text = plan.ids != nullptr || !plan.texts.empty();
-  if (options_.cache.empty() || has_pipe(files_) || needs_text) return parse(plan, consumers, context);
-  const RowCache cache(*this, files_, stretches_of(files_, plan), options_, plan);
+  if (options_.cache.empty() || has_pipe(files_) || !RowCache::serves(plan)) return parse(plan, consumers, context);
+  const auto checksum = [&](const Context& own) { return checksum_of_files(files_, stretches_of(files_, plan), own); };
+  const RowCache cache(*this, {cache_key(files_, options_), checksum}, options_, plan);
   return cache.read(consumers, context,
                     [&](const ReadPlan& own, const ConsumerFactory& copying, const Context& noting) {
                       return parse(own, copying, noting);

@@ -119,7 +119,8 @@ class FolderStream final : public DataStream {
       File file = File::open(path);
       if (FileStatus::of(path).value_or(FileStatus()).inode != status->inode || !progress.is_intact_in(path, *status))
         return std::nullopt;
-      const std::string first_bytes = read_range(file, {0, std::min(status->size, GrowingText::kBytesForKind)});
+      const std::string first_bytes =
+          read_range(file, {0, std::min<std::uint64_t>(status->size, GrowingText::kBytesForKind)});
       const GrowingText::Kind kind = GrowingText::kind_of(first_bytes, options());
       if (kind == GrowingText::Kind::kOtherText && still < kSettledSeconds) return std::nullopt;
       return Unused{name, std::move(file), *status, kind, still >= kFinalSeconds};

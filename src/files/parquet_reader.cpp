@@ -52,11 +52,15 @@ class ParquetReader final : public FileReader {
       if (plan_->schema.named && column < all->paths.size())
         selection.columns.emplace_back(all->type.children[all->paths[column][0]]->name);
     }
-    select(selection);
+    unread_ = std::move(selection);
+    select_next_groups();
     feed_.emplace(*plan_, [this]() -> std::optional<EncodableRows> {
-      const ArrowSource batch(*batches_, next_row_, 1);
-      next_row_ += batch.extent();
-      return batch.extent() == 0 ? std::nullopt : std::optional(batch.encodable(*plan_));
+      for (;; select_next_groups()) {
+        const ArrowSource batch(*batches_, next_row_, 1);
+        next_row_ += batch.extent();
+        if (batch.extent() > 0) return batch.encodable(*plan_);
+        if (unread_.groups.empty()) return std::nullopt;
+      }
     });
   }
 
@@ -86,6 +90,22 @@ class ParquetReader final : public FileReader {
     return static_cast<std::uint64_t>(__uint128_t{row} * (file_.size - 1) / std::max<std::uint64_t>(rows_, 1));
   }
 
+  /// Selects all unread groups of a local file. From an object store, where each request takes long to begin, it
+  /// selects as many as may be fetched ahead, or else one that is too large for that.
+  void select_next_groups() {
+    constexpr std::uint64_t kMostBytesAhead = 128U << 20U;
+    ArrowLibrary::Selection next = unread_;
+    std::size_t count = 0;
+    for (std::uint64_t bytes = 0; count < next.groups.size(); ++count) {
+      bytes += groups_[static_cast<std::size_t>(next.groups[count])].bytes;
+      if (file_.is_remote() && bytes > kMostBytesAhead) break;
+    }
+    next.prefetches = file_.is_remote() && count > 0;
+    next.groups.resize(std::max<std::size_t>(count, 1));
+    unread_.groups.erase(unread_.groups.begin(), unread_.groups.begin() + std::ssize(next.groups));
+    select(next);
+  }
+
   ArrowBatches& select(const ArrowLibrary::Selection& selection) {
     batches_.reset();
     stream_.emplace();
@@ -102,6 +122,7 @@ class ParquetReader final : public FileReader {
   std::uint64_t rows_ = 0;
   std::size_t batch_rows_ = 8192;
 
+  ArrowLibrary::Selection unread_;
   std::optional<arrow::Owned<arrow::Stream>> stream_;
   std::optional<ArrowBatches> batches_;
   std::optional<RangeFeed> feed_;

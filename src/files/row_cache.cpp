@@ -2,9 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <thread>
+
+#include "base/clock.h"
 #include "base/hash.h"
-#include "base/plugin.h"
+#include "base/report.h"
 #include "base/safetensors.h"
+#include "base/system.h"
+#include "base/text.h"
 #include "data/feed.h"
 
 // A cache file holds blocks, each as its size and what `Rows::write` gives, then the read's messages, and then a
@@ -122,11 +127,63 @@ class CachingConsumer final : public BlockConsumer {
   Writer message_;
 };
 
+/// Lets one process at a time fill an entry of the cache. The lock is only there to save work, so a process that has
+/// waited for `seconds` goes on without it.
+class EntryLock {
+ public:
+  EntryLock(const fs::path& entry, double seconds, const Context& context)
+      : path_(entry.parent_path() / ("." + entry.filename().string() + ".lock")), file_(File::create(path_, entry)) {
+    for (const double deadline = now() + seconds; !file_.try_lock() && now() < deadline;) {
+      throw_if_cancelled(context);
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    }
+  }
+  EntryLock(const EntryLock&) = delete;
+  EntryLock& operator=(const EntryLock&) = delete;
+  ~EntryLock() {
+    std::error_code ignored;
+    fs::remove(path_, ignored);
+  }
+
+ private:
+  fs::path path_;
+  File file_;
+};
+
+/// Reads another source through a `RowCache`.
+class CachedSource final : public Source {
+ public:
+  CachedSource(std::shared_ptr<const Source> rows, std::string identity, TextOptions options)
+      : rows_(std::move(rows)), identity_(std::move(identity)), options_(std::move(options)) {
+    skips_bad_rows = rows_->skips_bad_rows;
+    rereading = rows_->rereading;
+  }
+
+  std::string name() const override { return rows_->name(); }
+  std::uint64_t extent() const override { return rows_->extent(); }
+  Sample sample(int revision, const std::vector<std::string>& expected_names) const override {
+    return rows_->sample(revision, expected_names);
+  }
+  std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override {
+    if (!RowCache::serves(plan)) return rows_->read(plan, consumers, context);
+    return RowCache(*this, {Writer().put_array(identity_).put(skips_bad_rows).take()}, options_, plan)
+        .read(consumers, context, [&](const auto&... arguments) { return rows_->read(arguments...); });
+  }
+
+ private:
+  std::shared_ptr<const Source> rows_;
+  std::string identity_;
+  TextOptions options_;
+};
+
 }  // namespace
 
-RowCache::RowCache(const Source& source, const std::vector<DataFile>& files, std::vector<Range> wanted,
-                   const TextOptions& options, const ReadPlan& plan)
-    : source_(source), files_(files), wanted_(std::move(wanted)), plan_(plan) {
+std::shared_ptr<Source> with_cache(std::shared_ptr<const Source> rows, std::string identity, TextOptions options) {
+  return std::make_shared<CachedSource>(std::move(rows), std::move(identity), std::move(options));
+}
+
+RowCache::RowCache(const Source& source, Origin origin, const TextOptions& options, const ReadPlan& plan)
+    : source_(source), origin_(std::move(origin)), timeout_(options.pipe_timeout), plan_(plan) {
   Writer key;
   plan.schema.write(key);
   key.put(plan.with_label)
@@ -138,49 +195,36 @@ RowCache::RowCache(const Source& source, const std::vector<DataFile>& files, std
       .put_array(plan.group);
   if (plan.extra_bytes > 0) key.put(plan.extra_bytes);  // The blocks are stored as they were cut.
   if (plan.tag) key.put_array(plan.tag->column).put(plan.tag->is_time);
-  key.put(options.separator.value_or(0)).put(options.header ? int{*options.header} : -1).put_array(options.format);
-  key.put_array(options.encoding)
-      .put(options.decimal.value_or(0))
-      .put(options.skip_lines.value_or(-1))
-      .put(options.skip_bad_rows)
-      .put_texts(options.names);
-  for (const DataFile& file : files)
-    key.put_array(file.is_remote() ? file.name : fs::absolute(file.place.root).string());
+  key.put_array(origin_.key);
   path_ = fs::path(options.cache) / (in_hex(hash_bytes(key.bytes())) + ".rows");
   make_folder(options.cache, options.cache);
 }
 
 std::uint64_t RowCache::checksum_of_origin(const Context& context) const {
-  static const std::uint64_t program = checksum_of_file(own_binary());
-  Checksum checksum;
-  checksum.add(Writer().put(program).bytes());
-  CancellationToken cancellation(context);
-  std::string piece(1U << 20U, '\0');
-  for (std::size_t i = 0; i < files_.size(); ++i) {
-    checksum.add(Writer().put(files_[i].size).bytes());
-    if (wanted_[i].size() == 0) continue;
-    const std::unique_ptr<ByteSource> bytes = ByteSource::open(files_[i], true, cancellation);
-    for (std::uint64_t at = 0;;) {
-      const std::size_t size = bytes->read_at(at, piece);
-      if (size == 0) break;
-      at += size;
-      cancellation.throw_if_stopped();
-      checksum.add({piece.data(), size});
-    }
-  }
-  return checksum.value();
+  static const std::uint64_t program = checksum_of_file(os::own_binary());
+  return hash_bytes(Writer().put(program).put(origin_.checksum ? origin_.checksum(context) : 0).bytes());
 }
 
 std::uint64_t RowCache::read(const ConsumerFactory& consumers, const Context& context, const Parse& parse) const {
   const std::uint64_t origin = checksum_of_origin(context);
-  if (std::error_code ignored; !fs::is_regular_file(path_, ignored)) return fill(origin, consumers, context, parse);
+  if (const std::optional<std::uint64_t> rows = replay(origin, consumers, context)) return *rows;
+  const std::optional<FileStatus> before = FileStatus::of(path_);
+  if (const EntryLock lock(path_, timeout_, context); FileStatus::of(path_) == before)
+    return fill(origin, consumers, context, parse);
+  const std::optional<std::uint64_t> rows = replay(origin, consumers, context);
+  return rows ? *rows : fill(origin, consumers, context, parse);
+}
+
+std::optional<std::uint64_t> RowCache::replay(std::uint64_t origin, const ConsumerFactory& consumers,
+                                              const Context& context) const {
+  if (std::error_code ignored; !fs::is_regular_file(path_, ignored)) return std::nullopt;
   const File file = File::open(path_);
   const std::uint64_t end = std::max(file.size(), sizeof(Trailer)) - sizeof(Trailer);
   Trailer trailer;
   file.read_at(end, room_of(trailer));
   if (trailer.origin != origin || trailer.blocks_end > end ||
       trailer.checksum != checksum_of_file(path_, end + offsetof(Trailer, checksum)))
-    return fill(origin, consumers, context, parse);
+    return std::nullopt;
 
   inform(context, fmt::format("cached   {}, in {}", source_.name(), shown(path_)));
   StoredFeed feed(file, trailer.blocks_end);

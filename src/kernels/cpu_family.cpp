@@ -1,9 +1,9 @@
 #include "kernels/cpu_family.h"
 
-#include <dnnl.hpp>
-
 #ifdef __x86_64__
 #include <cpuid.h>
+
+#include <dnnl.hpp>
 #endif
 
 namespace shoal::kernels {

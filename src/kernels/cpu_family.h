@@ -20,7 +20,7 @@ struct CpuIdentity {
 };
 
 /// The choices among kernels that suit one family of CPUs. `bench/thresholds.cpp` measures them. They never depend on
-/// the clock in a run, so that the run repeats bit for bit. The defaults leave all fp32 products to oneDNN.
+/// the clock in a run, so that the run repeats bit for bit. The defaults leave all fp32 products to the dense kernel.
 struct CpuFamily {
   std::string_view name = "unknown";
   /// A product skips the zeros of its left operand if less than this share of it is other than zero.

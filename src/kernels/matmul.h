@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "kernels/blocked_matmul.h"
 #include "kernels/cpu_family.h"
 #include "kernels/dedup_matmul.h"
 #include "kernels/onednn_matmul.h"
@@ -67,7 +68,11 @@ class Matmul {
   double most_density_;
   RightOperand used_once_;
   NonzeroMask transposed_;
+#ifdef __x86_64__
   OneDnnMatmul dense_;
+#else
+  BlockedMatmul dense_;
+#endif
   DedupMatmul dedup_;
   PackedMatmul packed_;
   SparseBf16Matmul sparse_bf16_;

@@ -29,8 +29,9 @@ HWY_INLINE std::size_t multiply_strips(const SmallProduct& product, std::size_t 
 
 /// Each value is summed in the order of the inner index, whichever block it falls in.
 HWY_NOINLINE HWY_FLATTEN inline void multiply_wide(const SmallProduct product) {
-  // Only AVX-512 has the 32 registers that four vectors need.
-  const std::size_t column = hn::MaxLanes(WideTag()) == 16 ? multiply_strips<4>(product, 0) : 0;
+  // Only AVX-512 and NEON have the 32 registers that four vectors need.
+  constexpr bool kHas32Registers = hn::MaxLanes(WideTag()) == 16 || HWY_ARCH_ARM_A64 != 0;
+  const std::size_t column = kHas32Registers ? multiply_strips<4>(product, 0) : 0;
   multiply_strips<1>(product, multiply_strips<2>(product, column));
 }
 

@@ -59,7 +59,7 @@ TableEntries table_entries(const Json& manifest, const Graph& graph) {
   return entries;
 }
 
-std::vector<FrozenTable> load_tables(const fs::path& folder, const TableEntries& entries) {
+std::vector<FrozenTable> load_tables(const fs::path& folder, const TableEntries& entries, bool is_checked) {
   double bytes = 0;
   for (const PartEntry& entry : entries.parts) {
     const TableShape& shape = entries.shapes[entry.table];
@@ -78,6 +78,7 @@ std::vector<FrozenTable> load_tables(const fs::path& folder, const TableEntries&
     if (blocks) {
       const auto values = blocks->integers(std::to_string(i), {TablePart::block_values(rows)});
       part.blocks = std::make_shared<const std::vector<std::uint64_t>>(values.begin(), values.end());
+      if (is_checked) part.spooled = {fs::absolute(folder / part_file(i)), checksum, *part.blocks};
     } else if (!FrozenTable::is_valid_part(part.keys, place, {parts[table].size(), shape.mask})) {
       throw InputError(
           fmt::format("{}: the file is damaged: its keys are out of place.", shown(folder / part_file(i))));
@@ -201,7 +202,7 @@ CapturedModule read_captured(const Json& entry) {
   return module;
 }
 
-FrozenModel read_model(const fs::path& folder) {
+FrozenModel read_model(const fs::path& folder, bool is_checked) {
   FrozenModel model;
   std::uint64_t layers_checksum = 0;
   TableEntries tables;
@@ -255,7 +256,7 @@ FrozenModel read_model(const fs::path& folder) {
   model.preprocessor = std::move(manifest.preprocessor);
 
   model.weights = read_layers(*model.network, SafetensorsFile(folder / kLayersFile, layers_checksum));
-  model.tables = load_tables(folder, tables);
+  model.tables = load_tables(folder, tables, is_checked);
   if (dictionary) model.ids = load_dictionary(folder / kDictionaryFile, *dictionary);
   if (vocabularies) {
     captured->vocabularies = [build = vocabularies->open(folder), built = std::make_shared<Built>()] {
@@ -305,13 +306,15 @@ void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite
   writer.commit(model.schema, model.preprocessor, entries);
 }
 
+FrozenModel load_checked_model(const fs::path& folder) { return read_model(folder, true); }
+
 FrozenModel load_model(const fs::path& folder, bool with_updates) {
   // Another model may take the folder's place between two of its files.
   constexpr int kMostTries = 10;
   for (int tries = 0; tries < kMostTries; ++tries) {
     const std::optional<FileStatus> before = FileStatus::of(folder / kManifest);
     try {
-      FrozenModel model = read_model(folder);
+      FrozenModel model = read_model(folder, false);
       if (with_updates) apply_all_updates(folder, model);
       if (FileStatus::of(folder / kManifest) == before) return model;
     } catch (const InputError&) {

@@ -13,4 +13,8 @@ void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite
 /// A large table is mapped, and its rows are checked when they are first used.
 FrozenModel load_model(const fs::path& folder, bool with_updates = true);
 
+/// Loads a model whose files have just been checked, such as a checkpoint's. Saving it links to the parts of a large
+/// table, and does not read them.
+FrozenModel load_checked_model(const fs::path& folder);
+
 }  // namespace shoal

@@ -2,6 +2,7 @@
 
 #include <arrow/c/bridge.h>
 #include <arrow/filesystem/api.h>
+#include <arrow/io/caching.h>
 #include <arrow/io/file.h>
 #include <arrow/record_batch.h>
 #include <arrow/util/iterator.h>
@@ -86,13 +87,14 @@ class OpenFile final : public ArrowLibrary::OpenFile {
     for (int i = 0; i < facts().num_columns(); ++i) {
       if (wanted.empty() || wanted.contains(facts().schema()->GetColumnRoot(i)->name())) leaves.push_back(i);
     }
-    reader_->set_batch_size(static_cast<std::int64_t>(selection.batch_rows));
-    reader_->set_use_threads(selection.uses_threads);
+    const auto reader = selection.prefetches ? open_reader(true) : reader_;
+    reader->set_batch_size(static_cast<std::int64_t>(selection.batch_rows));
+    reader->set_use_threads(selection.uses_threads);
     const std::shared_ptr<arrow::RecordBatchReader> batches =
-        value_of(call_within(timeout_, [reader = reader_, groups = selection.groups, leaves] {
+        value_of(call_within(timeout_, [reader, groups = selection.groups, leaves] {
           return reader->GetRecordBatchReader(groups, leaves);
         }));
-    auto next = [timeout = timeout_, owners = std::pair(reader_, batches)] {
+    auto next = [timeout = timeout_, owners = std::pair(reader, batches)] {
       return call_within(timeout, [owners] { return owners.second->Next(); });
     };
     check(arrow::ExportRecordBatchReader(value_of(arrow::RecordBatchReader::MakeFromIterator(
@@ -102,20 +104,27 @@ class OpenFile final : public ArrowLibrary::OpenFile {
 
  private:
   const parquet::FileMetaData& facts() {
-    if (!reader_) {
-      // Otherwise a row group is read whole, however large.
-      parquet::ReaderProperties bytes;
-      bytes.enable_buffered_stream();
-      bytes.set_buffer_size(1 << 20);
-      parquet::ArrowReaderProperties rows;
-      rows.set_pre_buffer(false);
-      // As in pyarrow, a column of UUIDs then has that type, and is not read as raw bytes.
-      rows.set_arrow_extensions_enabled(true);
-      const auto builder = std::make_shared<parquet::arrow::FileReaderBuilder>();
-      check(call_within(timeout_, [builder, file = file_, bytes] { return builder->Open(file, bytes); }));
-      reader_ = value_of(builder->properties(rows)->Build());
-    }
+    if (!reader_) reader_ = open_reader(false);
     return *reader_->parquet_reader()->metadata();
+  }
+
+  std::shared_ptr<parquet::arrow::FileReader> open_reader(bool prefetches) const {
+    // Otherwise a row group is read whole, however large.
+    parquet::ReaderProperties bytes;
+    bytes.enable_buffered_stream();
+    bytes.set_buffer_size(1 << 20);
+    parquet::ArrowReaderProperties rows;
+    rows.set_pre_buffer(prefetches);
+    // Unlike Arrow's default for Parquet, this begins all requests at once.
+    rows.set_cache_options(arrow::io::CacheOptions::Defaults());
+    // As in pyarrow, a column of UUIDs then has that type, and is not read as raw bytes.
+    rows.set_arrow_extensions_enabled(true);
+    const auto builder = std::make_shared<parquet::arrow::FileReaderBuilder>();
+    check(call_within(
+        timeout_, [builder, file = file_, bytes, known = reader_ ? reader_->parquet_reader()->metadata() : nullptr] {
+          return builder->Open(file, bytes, known);
+        }));
+    return value_of(builder->properties(rows)->Build());
   }
 
   std::shared_ptr<arrow::io::RandomAccessFile> file_;

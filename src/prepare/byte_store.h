@@ -34,7 +34,9 @@ class ByteStore {
   const char* memory() const { return memory_.data(); }
 
   /// Returns whether growing to `size` moves the bytes. If it does not, other threads may read and write meanwhile.
-  bool moves_at(std::size_t size) const { return !file_ && size > std::min(memory_.capacity(), most_memory_); }
+  bool moves_at(std::size_t size) const {
+    return !file_ && size > std::min<std::uint64_t>(memory_.capacity(), most_memory_);
+  }
   /// New bytes must be written before they are read, unless they are `zeroed`.
   void resize(std::size_t size, bool zeroed = false);
 

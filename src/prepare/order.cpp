@@ -13,7 +13,8 @@ EpochOrder::EpochOrder(std::uint64_t rows, bool shuffle, std::uint64_t seed, int
       blocks_(rows / kBlockRows, Random(seed, Stream::kBlocks).at(static_cast<std::uint64_t>(epoch))) {}
 
 Range EpochOrder::window_of(std::uint64_t position) const {
-  if (!shuffle_) return {position / kBlockRows * kBlockRows, std::min(round_up(position + 1, kBlockRows), rows_)};
+  if (!shuffle_)
+    return {position / kBlockRows * kBlockRows, std::min<std::uint64_t>(round_up(position + 1, kBlockRows), rows_)};
   // The last window also takes the rest. On its own, a short one would end the epoch on a few blocks.
   const std::uint64_t last = std::max<std::uint64_t>(rows_ / kWindowRows, 1) - 1;
   const std::uint64_t window = std::min(position / kWindowRows, last);
@@ -65,7 +66,7 @@ std::uint64_t EpochOrder::blocks_due(std::uint64_t position, std::uint64_t most_
   constexpr std::uint64_t kHeadStart = 16;
   const Range window = window_of(position);
   const std::uint64_t ahead = std::min(kHeadStart + (position - window.begin) / kBlockRows, most_ahead);
-  return std::min(divide_up(window.end, kBlockRows) + ahead, divide_up(rows_, kBlockRows));
+  return std::min<std::uint64_t>(divide_up(window.end, kBlockRows) + ahead, divide_up(rows_, kBlockRows));
 }
 
 Range EpochOrder::rows_of_block(std::uint64_t place) const {

@@ -54,7 +54,7 @@ std::size_t threads_within(std::optional<std::uint64_t> memory_limit, std::size_
   constexpr std::uint64_t kThreadBytes = 16'000'000;
   if (!memory_limit) return threads;
   require(*memory_limit >= kLeastLimit, "--memory-limit", "at least " + in_bytes(kLeastLimit), in_bytes(*memory_limit));
-  return std::min(threads, *memory_limit / 2 / kThreadBytes);
+  return std::min<std::uint64_t>(threads, *memory_limit / 2 / kThreadBytes);
 }
 
 PassContext::PassContext(std::size_t most_threads, const Context& own_context, const Hosts& all_hosts,

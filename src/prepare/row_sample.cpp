@@ -11,7 +11,8 @@ namespace {
 
 /// Returns the numbers of the rows that have these `positions` in the order of `total` rows.
 std::vector<std::uint64_t> sampled_rows(std::uint64_t total, Range positions) {
-  std::vector<std::uint64_t> rows(std::min(positions.end, total) - std::min(positions.begin, total));
+  std::vector<std::uint64_t> rows(std::min<std::uint64_t>(positions.end, total) -
+                                  std::min<std::uint64_t>(positions.begin, total));
   std::iota(rows.begin(), rows.end(), positions.begin);
   if (rows.size() < total) Permutation(total, Random(0, Stream::kSample)).apply(rows);
   return rows;

@@ -48,7 +48,7 @@ Split::Split(const SplitRule& rule, double fraction, std::uint64_t seed, const R
       tags_(rows.tags),
       first_(rows.host_rows.first),
       total_(rows.host_rows.total),
-      held_(std::min(fraction_of(total_, fraction), total_ - 1)),
+      held_(std::min<std::uint64_t>(fraction_of(total_, fraction), total_ - 1)),
       random_(seed, Stream::kSplit),
       at_random_(total_, held_, seed) {
   if (held_ == 0 || (kind_ != SplitRule::Kind::kStratified && rule.column.empty())) return;

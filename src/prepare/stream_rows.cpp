@@ -44,10 +44,10 @@ bool StreamRows::peek(std::size_t most, Rows& rows) {
   while (used_ >= part_.size()) {
     if (!read_part()) return false;
   }
-  part_.read({used_, std::min(used_ + most, part_.size())}, rows);
+  part_.read({used_, std::min<std::uint64_t>(used_ + most, part_.size())}, rows);
   if (mean_weight_ == 0 && rows.weighted) {
     Rows first;
-    part_.read({used_, std::min(used_ + part_.piece_rows(), part_.size())}, first);
+    part_.read({used_, std::min<std::uint64_t>(used_ + part_.piece_rows(), part_.size())}, first);
     mean_weight_ = std::accumulate(first.weights.begin(), first.weights.end(), 0.0) / static_cast<double>(first.size());
   }
   for (float& weight : rows.weights) weight = mean_weight_ > 0 ? static_cast<float>(weight / mean_weight_) : 0;

@@ -1,5 +1,6 @@
 #include "api/run.h"
 #include "base/network.h"
+#include "base/system.h"
 #include "base/url.h"
 #include "files/paths.h"
 #include "python/bindings.h"
@@ -70,7 +71,7 @@ void bind_cluster(nb::module_& module) {
       "Returns whether all other Python threads fell asleep in time. It keeps the GIL, so they stop when they need "
       "it.");
   module.def("describe_ending", describe_ending, "status"_a);
-  module.def("process_age", process_age);
+  module.def("process_age", os::process_age);
   module.def("interface_with", interface_with, "address"_a);
   module.def("host_identity", host_identity);
   module.def("servers_by_host", servers_by_host, "options"_a, "hosts"_a);

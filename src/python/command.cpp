@@ -2,6 +2,8 @@
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/train_output.h"
+#include "cli/tune_command.h"
+#include "files/part_files.h"
 #include "python/bindings.h"
 #include "shoal/error.h"
 
@@ -57,19 +59,70 @@ std::unique_ptr<DelegatedCommand> find_delegated(const std::vector<nb::bytes>& g
   return delegated;
 }
 
-std::optional<cli::ExportCommand> find_export(const std::vector<nb::bytes>& given) {
+/// Returns the command if it is of the kind that `pick` gives, and if the package must carry it out.
+template <typename Kind>
+std::optional<Kind> find_command(const std::vector<nb::bytes>& given, const Kind* (*pick)(const cli::Command&)) {
   const cli::Command command = parse_or_nothing(given);
-  const auto* exported = std::get_if<cli::ExportCommand>(&command);
-  if (exported == nullptr || !exported->needs_python()) return std::nullopt;
+  if (pick(command) == nullptr || !cli::needs_python(command)) return std::nullopt;
   warn_of_flags(given);
-  return *exported;
+  return *pick(command);
+}
+
+template <typename Kind>
+std::optional<Kind> find_alternative(const std::vector<nb::bytes>& given) {
+  return find_command<Kind>(given, [](const cli::Command& command) { return std::get_if<Kind>(&command); });
+}
+
+/// A search of `shoal tune` whose trials the Python package runs, with the console on which it prints.
+struct DelegatedSearch {
+  explicit DelegatedSearch(const cli::TuneCommand& command) : opened(command, console) {}
+
+  cli::Console console;
+  cli::CommandSearch opened;
+};
+
+void bind_cluster_commands(nb::module_& module) {
+  nb::class_<cli::ScoringCommand>(module, "ScoringCommand")
+      .def_static(
+          "find", [](const std::vector<nb::bytes>& given) { return find_command(given, cli::as_scoring); },
+          "arguments"_a)
+      .def_ro("cluster", &cli::ScoringCommand::cluster)
+      .def_ro("out", &cli::ScoringCommand::out)
+      .def_prop_ro("resources", [](const cli::ScoringCommand& self) { return self.options.resources; })
+      .def_prop_ro("uses_gpu", [](const cli::ScoringCommand& self) { return self.options.device == "cuda"; })
+      .def_prop_ro("arguments_of_part", [](const cli::ScoringCommand& self) {
+        std::vector<nb::bytes> words;
+        words.reserve(self.arguments_of_part.size());
+        for (const std::string& word : self.arguments_of_part) words.push_back(to_bytes(word));
+        return words;
+      });
+  module.def("name_of_part", name_of_part, "part"_a, "parts"_a);
+  module.def(
+      "make_parts_folder", [](const std::string& folder, int parts) { make_parts_folder(folder, parts); }, "folder"_a,
+      "parts"_a);
+
+  nb::class_<cli::TuneCommand>(module, "TuneCommand")
+      .def_static("find", find_alternative<cli::TuneCommand>, "arguments"_a)
+      .def_ro("cluster", &cli::TuneCommand::cluster)
+      .def_ro("cpus", &cli::TuneCommand::cpus);
+  nb::class_<DelegatedSearch>(module, "DelegatedSearch")
+      .def(nb::init<const cli::TuneCommand&>(), "command"_a)
+      .def_prop_ro("search", [](DelegatedSearch& self) -> Search& { return self.opened.search; })
+      .def(
+          "options_of", [](const DelegatedSearch& self, std::size_t trial) { return self.opened.trials.at(trial); },
+          "trial"_a)
+      .def(
+          "announce", [](DelegatedSearch& self, std::size_t cpus) { self.opened.announce(cpus); }, "cpus"_a)
+      .def("abandon", [](DelegatedSearch& self) { self.opened.abandon(); })
+      .def("finish", [](DelegatedSearch& self) { self.opened.finish(); });
 }
 
 }  // namespace
 
 void bind_command(nb::module_& module) {
+  bind_cluster_commands(module);
   nb::class_<cli::ExportCommand>(module, "ExportCommand")
-      .def_static("find", find_export, "arguments"_a)
+      .def_static("find", find_alternative<cli::ExportCommand>, "arguments"_a)
       .def_ro("folder", &cli::ExportCommand::folder)
       .def_ro("data", &cli::ExportCommand::data)
       .def_ro("options", &cli::ExportCommand::options)

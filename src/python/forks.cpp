@@ -1,7 +1,6 @@
 #include "python/forks.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <array>
 #include <atomic>
@@ -68,17 +67,21 @@ class Fork {
     PyOS_AfterFork_Child();
     // The collector must not finalize the parent's garbage, which may own files, or copy all its pages.
     nb::module_::import_("gc").attr("freeze")();
+    hook("declare_rank_variables")();
     PyEval_SaveThread();
   }
 
  private:
   /// Keeps the GIL until `in_parent`, and returns the ids of the other Python threads.
   std::vector<int> take_interpreter() {
-    // Only the main thread runs signal handlers.
-    auto hold = gettid() == getpid() ? std::make_unique<SignalHold>() : nullptr;
+    std::unique_ptr<SignalHold> hold;
     std::vector<int> others;
     {
       const nb::gil_scoped_acquire gil;
+      // Only the main thread runs signal handlers.
+      const nb::module_ threading = nb::module_::import_("threading");
+      if (threading.attr("get_ident")().equal(threading.attr("main_thread")().attr("ident")))
+        hold = std::make_unique<SignalHold>();
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
       // Each worker would print its copy of what is still buffered.
       if (runs_python_) hook("flush_output")();
@@ -100,9 +103,11 @@ class Fork {
 
 std::vector<int> other_python_threads() {
   std::vector<int> ids;
-  for (const nb::handle thread : nb::module_::import_("threading").attr("enumerate")()) {
+  const nb::module_ threading = nb::module_::import_("threading");
+  const auto own = nb::cast<int>(threading.attr("get_native_id")());
+  for (const nb::handle thread : threading.attr("enumerate")()) {
     const auto id = nb::cast<std::optional<int>>(thread.attr("native_id"));
-    if (id && *id != gettid()) ids.push_back(*id);
+    if (id && *id != own) ids.push_back(*id);
   }
   return ids;
 }

@@ -20,7 +20,8 @@ auto predict(const FrozenModel& model, const Source& source, std::size_t threads
   std::vector<std::string> texts;
   {
     const nb::gil_scoped_release release;
-    predictions = predict_source(Predictor::of(model, options, context), source, threads, context, keep, &texts);
+    predictions = predict_source(Predictor::of(model, options, context), source, {.threads = threads, .texts = keep},
+                                 context, &texts);
   }
   return std::pair(copy_rows(predictions, count_outputs(model.heads)), to_list(texts));
 }

@@ -43,9 +43,10 @@ class OpenFile final : public ArrowLibrary::OpenFile {
 
   void read_rows(const ArrowLibrary::Selection& selection, arrow::Stream& stream) override {
     with_pyarrow([&](nb::handle /*module*/) {
-      const nb::object capsule =
-          file_->attr("read_rows")(selection.groups, selection.columns, selection.batch_rows, selection.uses_threads)
-              .attr("__arrow_c_stream__")();
+      const nb::object capsule = file_
+                                     ->attr("read_rows")(selection.groups, selection.columns, selection.batch_rows,
+                                                         selection.uses_threads, selection.prefetches)
+                                     .attr("__arrow_c_stream__")();
       stream = std::exchange(stream_in(capsule), {});
     });
   }

@@ -145,6 +145,18 @@ std::string ingest(const Run& run, const TrainingData& data, std::optional<doubl
   return to_text(measure_ingest(run, data, options, prepared_in));
 }
 
+/// Wraps a `PageStore` of shoal._storage, which it borrows. Returns null for None.
+std::shared_ptr<const PageStore> adapt_page_store(nb::handle store) {
+  if (store.is_none()) return nullptr;
+  const auto call = [store](const char* method, const std::string& from, const std::string& to) {
+    const nb::gil_scoped_acquire gil;
+    return nb::cast<bool>(store.attr(method)(from, to));
+  };
+  return std::make_shared<const PageStore>(
+      PageStore{[call](const fs::path& local, const std::string& name) { return call("upload", local, name); },
+                [call](const std::string& name, const fs::path& local) { return call("download", name, local); }});
+}
+
 std::vector<int> own_ranks(const Run& run) {
   const Range workers = run.membership().hosts().own_workers();
   std::vector<int> ranks;
@@ -215,10 +227,11 @@ void bind_runs(nb::module_& module) {
           [](Run* self, const TrainOptions& options, bool has_valid_source, std::optional<std::size_t> most_cores,
              bool is_builtin, bool has_twin, bool must_capture, bool only_prepares, const Context& context,
              const std::optional<Launch>& launch, const RestartHistory& restart_history, nb::handle after_checkpoint,
-             std::optional<std::size_t> own_gpu) {
+             std::optional<std::size_t> own_gpu, nb::handle page_store) {
             Run::Setup setup{has_valid_source, most_cores,    is_builtin, has_twin,
                              must_capture,     only_prepares, launch,     from_tuple(restart_history)};
             setup.devices = {own_gpu, true};
+            setup.page_store = adapt_page_store(page_store);
             if (!after_checkpoint.is_none()) {
               setup.after_checkpoint = [after_checkpoint] {
                 const nb::gil_scoped_acquire gil;
@@ -230,7 +243,8 @@ void bind_runs(nb::module_& module) {
           },
           "options"_a, "has_valid_source"_a, "most_cores"_a.none(), "is_builtin"_a, "has_twin"_a, "must_capture"_a,
           "only_prepares"_a, "context"_a, "launch"_a.none(), "restart_history"_a, "after_checkpoint"_a.none(),
-          "own_gpu"_a.none() = nb::none(), nb::keep_alive<1, 9>(), nb::keep_alive<1, 12>())
+          "own_gpu"_a.none() = nb::none(), "page_store"_a.none() = nb::none(), nb::keep_alive<1, 9>(),
+          nb::keep_alive<1, 12>(), nb::keep_alive<1, 14>())
       .def_prop_ro("restart_history", [](const Run& run) { return to_tuple(run.restart_history()); })
       .def_prop_ro("batch_size", [](const Run& run) { return run.options().loop.batch_size; })
       .def_prop_ro("resumed_at", &Run::resumed_at)

@@ -3,6 +3,7 @@
 #include "data/schema_inference.h"
 #include "files/file_source.h"
 #include "files/keyed_format.h"
+#include "files/row_cache.h"
 #include "files/text_reader.h"
 #include "model/heads.h"
 #include "python/errors.h"
@@ -253,6 +254,12 @@ void bind_sources(nb::module_& module) {
       },
       "stream"_a, "name"_a, "named"_a);
   module.def("open_pieces", open_pieces, "name"_a, "sizes"_a, "named"_a, "fetch"_a);
+  module.def(
+      "with_cache",
+      [](std::shared_ptr<Source> rows, std::string identity, const TextOptions& options) {
+        return with_cache(std::move(rows), std::move(identity), options);
+      },
+      "rows"_a, "identity"_a, "options"_a);
   module.def("open_series", open_series, "name"_a, "open"_a);
 
   picklable(nb::class_<EncodedSource, Source>(module, "EncodedSource"))

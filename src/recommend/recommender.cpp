@@ -83,7 +83,8 @@ Recommender::Recommender(std::shared_ptr<const FrozenModel> model, const Recomme
       top_(static_cast<std::size_t>(options.top.value_or(kUsualRetrievalTop))),
       candidates_(sources.rank_with
                       ? std::max(top_, static_cast<std::size_t>(options.candidates.value_or(kUsualCandidates)))
-                      : top_) {
+                      : top_),
+      part_{static_cast<std::size_t>(options.part), static_cast<std::size_t>(options.parts)} {
   check(*model_, sources, options);
   choose_columns(options);
   read_items();
@@ -218,14 +219,15 @@ void Recommender::report(std::uint64_t users) const {
 std::uint64_t Recommender::recommend(const Sink& use) {
   std::uint64_t count = 0;
   std::uint64_t with_none = 0;
-  read_users(sources_.users, user_reader(false), batch_users(), [&](const Rows& users) {
+  read_users(sources_.users, user_reader(false), batch_users(), part_, [&](const Rows& users) {
     const Lists lists = top_items(users);
     for (std::size_t row = 0; row < users.size(); ++row) use(users.texts[row * users.text_width], lists[row]);
     count += users.size();
     with_none += static_cast<std::uint64_t>(std::ranges::count(lists, 0, std::ranges::size));
   });
   report(count);
-  if (count == 0) warn(context_, fmt::format("{}: the data is empty: it has no rows.", sources_.users.name()));
+  if (count == 0 && part_.number == 0)
+    warn(context_, fmt::format("{}: the data is empty: it has no rows.", sources_.users.name()));
   if (with_none > 0)
     warn(context_,
          format_message("{--exclude} leaves no item for {} of {}.", with_commas(with_none), counted(count, "user")));

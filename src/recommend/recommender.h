@@ -3,6 +3,7 @@
 #include "prepare/queries.h"
 #include "recommend/item_index.h"
 #include "recommend/ranker.h"
+#include "recommend/user_batches.h"
 
 namespace shoal {
 
@@ -23,8 +24,8 @@ class Recommender {
   /// Gets a user's id and top items, whose numbers are those of `items`.
   using Sink = std::function<void(const std::string& user, std::span<const kernels::Match> matches)>;
 
-  /// Reads the items and what to exclude. Of the `options`, it takes `top`, `candidates`, `user`, `item`, `device` and
-  /// `precision`. It borrows the sources and the context.
+  /// Reads the items and what to exclude. Of the `options`, it takes `top`, `candidates`, `user`, `item`, `device`,
+  /// `precision` and the part. It borrows the sources and the context.
   Recommender(std::shared_ptr<const FrozenModel> model, const RecommendSources& sources, const PredictOptions& options,
               std::size_t threads, const Context& context);
 
@@ -55,6 +56,7 @@ class Recommender {
   const Context& context_;
   std::size_t top_;
   std::size_t candidates_;
+  UserPart part_;
 
   Schema schema_;  ///< A ranking model alone has one of just the two ids.
   Field user_id_;

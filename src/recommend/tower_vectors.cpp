@@ -71,7 +71,7 @@ void for_each_tower_vector(const FrozenModel& model, Side side, const Source* so
   const SideReader reader{model.schema, model.preprocessor.joins.get(), side, threads, context};
   if (side == Side::kUser) {
     const std::optional<CellSource> known = source == nullptr ? std::optional(known_users(model)) : std::nullopt;
-    read_users(known ? *known : *source, reader, kPieceRows,
+    read_users(known ? *known : *source, reader, kPieceRows, {},
                [&](const Rows& users) { pass_on(users, [&](std::size_t row) { return users.texts[row]; }); });
     return;
   }

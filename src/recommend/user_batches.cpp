@@ -89,7 +89,7 @@ std::vector<std::uint64_t> queries_with_cells(const Schema& schema, const Rows& 
 
 }  // namespace
 
-void read_users(const Source& source, const SideReader& reader, std::size_t rows, const UserSink& use) {
+void read_users(const Source& source, const SideReader& reader, std::size_t rows, UserPart part, const UserSink& use) {
   const Field id = reader.schema.id_of(Side::kUser);
   Batcher batcher(reader, rows, use);
   VaryingCells varying(reader);
@@ -103,7 +103,7 @@ void read_users(const Source& source, const SideReader& reader, std::size_t rows
       const std::uint32_t user = users.insert(id.keys_in(block, row)[0]);
       if (user == first_queries.size()) {
         first_queries.push_back(queries[row]);
-        batcher.add(block, row, queries[row]);
+        if (user % part.count == part.number) batcher.add(block, row, queries[row]);
       }
       if (first_queries[user] != queries[row]) ambiguous.insert(id.keys_in(block, row)[0]);
     }

@@ -9,8 +9,14 @@ namespace shoal {
 
 using UserSink = std::function<void(const Rows&)>;
 
-/// Passes on the first row of each distinct user, and warns if a user's rows differ.
-void read_users(const Source& source, const SideReader& reader, std::size_t rows, const UserSink& use);
+/// One of `count` parts that take the distinct users in turn.
+struct UserPart {
+  std::size_t number = 0;
+  std::size_t count = 1;
+};
+
+/// Passes on the first row of each distinct user of a part, and warns if a user's rows differ.
+void read_users(const Source& source, const SideReader& reader, std::size_t rows, UserPart part, const UserSink& use);
 
 /// Passes on a row for each distinct query. `on_block` gets every block, with the keys of its rows' queries.
 void read_queries(const Source& source, const SideReader& reader, std::size_t rows, const UserSink& use,

@@ -33,8 +33,8 @@ enum class Operation : std::uint32_t {
   kFind,
   /// Takes a cursor, and returns the table's number of rows, the next cursor, some keys in order and their weights.
   kPage,
-  /// Takes a path, writes the table there, and returns its number of rows and the file's checksum. It returns nothing
-  /// if the server cannot see the folder.
+  /// Takes a path, writes the table there, and returns its number of rows and the checksums of the file and of its
+  /// blocks. It returns nothing if the server cannot see the folder.
   kWrite,
   /// Takes a number of steps, and moves the store's clock on to it. The worker has written the rows itself.
   kSkipTo,

@@ -26,7 +26,7 @@ class RecentUpdates {
     // Another worker may be a step or two ahead.
     const std::uint64_t lag = std::min(slot.step - missed.end, kSteps - 1);
     slot.touches |= 1ULL << lag;
-    const std::uint64_t window = (1ULL << std::min(missed.size(), kSteps)) - 1;
+    const std::uint64_t window = (1ULL << std::min<std::uint64_t>(missed.size(), kSteps)) - 1;
     return static_cast<std::uint64_t>(std::popcount(slot.touches >> (lag + 1) & window));
   }
 

@@ -175,9 +175,9 @@ class TableStore final : public Store {
     std::error_code ignored;
     if (!fs::is_directory(path.parent_path(), ignored)) return;
     std::size_t cursor = 0;
-    reply.put(table_.rows(all_shards())).put(write_part(path, table_.rows(all_shards()), table_.shape(), [&] {
-      return next_page(cursor, clock);
-    }));
+    const std::size_t rows = table_.rows(all_shards());
+    const StoredPart part = write_part(path, rows, table_.shape(), [&] { return next_page(cursor, clock); });
+    reply.put(rows).put(part.checksum).put_array(part.blocks);
   }
 
   std::size_t server_;

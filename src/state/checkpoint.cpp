@@ -28,6 +28,16 @@ Json read_manifest_at(const fs::path& path) {
   return manifest;
 }
 
+/// Calls `use` with a file of a checkpoint or, if that is a placeholder, with a copy from the store.
+void with_file(const fs::path& folder, const std::string& name, const PageStore* store,
+               const std::function<void(const fs::path&)>& use) {
+  if (store == nullptr || writer_of(name) == 0 || !is_placeholder(folder / name)) return use(folder / name);
+  const std::unique_ptr<StagedPath> scratch = make_scratch_folder("");
+  if (!store->download(name_in_store(folder, name), scratch->path() / "page"))
+    throw_damaged(folder / name, "the object store does not have it");
+  use(scratch->path() / "page");
+}
+
 }  // namespace
 
 bool Checkpoint::is_in(const fs::path& folder) {
@@ -35,13 +45,16 @@ bool Checkpoint::is_in(const fs::path& folder) {
   return fs::exists(folder / kCheckpointManifest, ignored);
 }
 
-Checkpoint Checkpoint::open(const fs::path& folder, const Context& context) {
+Checkpoint Checkpoint::open(const fs::path& folder, const Context& context, const CheckpointAccess& access) {
   try {
-    Checkpoint checkpoint(folder, read_manifest_at(folder / kCheckpointManifest));
+    Checkpoint checkpoint(folder, read_manifest_at(folder / kCheckpointManifest), access.store);
     for (const auto& [name, checksum] : checkpoint.entry("files").items()) {
       throw_if_cancelled(context);
       if (leads_outside(name)) throw_damaged(folder / kCheckpointManifest, "it names a file outside its folder");
-      if (checksum == in_hex(checksum_of_file(folder / name))) continue;
+      if (access.defers_checks && writer_of(name) > 0) continue;
+      std::uint64_t found = 0;
+      with_file(folder, name, access.store.get(), [&](const fs::path& path) { found = checksum_of_file(path); });
+      if (checksum == in_hex(found)) continue;
       if (!rebuild_from_parity(folder, checkpoint.manifest_.value(kParityKey, Json::object()), name, checksum))
         throw_damaged(folder / name, kWrongChecksum);
       warn(context,
@@ -91,11 +104,10 @@ Snapshot Checkpoint::snapshot() const {
   for (std::size_t worker = 0; worker < entry("workers"); ++worker)
     snapshot.worker_states.emplace_back(LoadedFile(folder_ / worker_file(worker)).bytes());
   for (const Json& table : entry("tables")) {
-    const auto read = [folder = folder_, table](ReadMode /*read_mode*/, const PageSink& use) {
+    const auto read = [folder = folder_, store = store_, table](ReadMode /*read_mode*/, const PageSink& use) {
       for (const Json& page : table.at("pages")) {
-        const SafetensorsFile file(folder / page.at("file").get<std::string>(), std::nullopt);
-        const std::size_t rows = page.at("rows");
-        use({file.integers("keys", {rows}), file.floats("values", shape_of_page(table, rows))});
+        with_file(folder, page.at("file"), store.get(),
+                  [&](const fs::path& path) { read_page(path, table, page.at("rows"), use); });
       }
     };
     snapshot.tables.push_back({table.at("name"), table.at("width"), table.at("vectors"),
@@ -111,8 +123,10 @@ bool Checkpoint::can_be_extended() const {
   std::uint64_t later_rows = 0;
   for (const Json& table : entry("tables")) {
     if (table.at("extensions") >= kMostExtensions || table.contains("capped")) return false;
-    for (const Json& page : table.at("pages"))
+    for (const Json& page : table.at("pages")) {
+      if (store_ && is_placeholder(folder_ / page.at("file").get<std::string>())) return false;
       (page.at("extension") == 0 ? first_rows : later_rows) += page.at("rows").get<std::uint64_t>();
+    }
   }
   return later_rows <= first_rows;
 }

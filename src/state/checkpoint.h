@@ -4,9 +4,16 @@
 
 #include "model/manifest.h"
 #include "shoal/context.h"
-#include "state/snapshot.h"
+#include "state/page_file.h"
 
 namespace shoal {
+
+/// Says how the first host gets at the files that other hosts wrote for a checkpoint.
+struct CheckpointAccess {
+  std::shared_ptr<const PageStore> store{};
+  /// If this is set, opening does not read those files. A `CheckpointShare` must then check them.
+  bool defers_checks = false;
+};
 
 /// Reads one checkpoint from its folder on disk: the manifest, and the model's state in the files that the manifest
 /// lists. docs/formats.md describes the format.
@@ -16,7 +23,7 @@ class Checkpoint {
   static bool is_in(const fs::path& folder);
   /// Reads every file, and throws `DamagedCheckpoint` if one is not as it was saved. A damaged file that is shared with
   /// an earlier checkpoint is first rebuilt from its parity, with a warning.
-  static Checkpoint open(const fs::path& folder, const Context& context);
+  static Checkpoint open(const fs::path& folder, const Context& context, const CheckpointAccess& access = {});
 
   const fs::path& folder() const { return folder_; }
   std::uint64_t steps() const { return manifest_.at("steps"); }
@@ -33,15 +40,17 @@ class Checkpoint {
   /// Returns the model's state. Table rows stay on disk until they are read.
   Snapshot snapshot() const;
   /// Returns whether the next checkpoint should store only the rows that changed. It should not once the tables' files
-  /// hold too many outdated rows.
+  /// hold too many outdated rows, nor if some lie in an object store, which has no links.
   bool can_be_extended() const;
 
  private:
   friend class CheckpointWriter;
-  Checkpoint(fs::path folder, Json manifest) : folder_(std::move(folder)), manifest_(std::move(manifest)) {}
+  Checkpoint(fs::path folder, Json manifest, std::shared_ptr<const PageStore> store = nullptr)
+      : folder_(std::move(folder)), manifest_(std::move(manifest)), store_(std::move(store)) {}
 
   fs::path folder_;
   Json manifest_;
+  std::shared_ptr<const PageStore> store_;
 };
 
 /// Thrown when a file of a checkpoint is missing or does not match its checksum.

@@ -40,11 +40,11 @@ std::map<std::uint64_t, fs::path> CheckpointFolder::contents() const {
   return found;
 }
 
-std::optional<Checkpoint> CheckpointFolder::latest(const Context& context) const {
+std::optional<Checkpoint> CheckpointFolder::latest(const Context& context, const CheckpointAccess& access) const {
   const std::map<std::uint64_t, fs::path> all = contents();
   for (auto each = all.rbegin(); each != all.rend(); ++each) {
     try {
-      return Checkpoint::open(each->second, context);
+      return Checkpoint::open(each->second, context, access);
     } catch (const DamagedCheckpoint& error) {
       if (std::next(each) == all.rend()) {
         throw DamagedCheckpoint(format_message(

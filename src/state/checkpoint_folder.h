@@ -19,7 +19,7 @@ class CheckpointFolder {
 
   /// Opens the latest checkpoint that is not damaged, with a warning for each that is. It throws if all are damaged,
   /// and returns nothing if there are none.
-  std::optional<Checkpoint> latest(const Context& context) const;
+  std::optional<Checkpoint> latest(const Context& context, const CheckpointAccess& access = {}) const;
   /// An empty directory says that checkpoints are to come. This makes one or, if none are, removes one.
   void announce(bool are_to_come) const;
   bool is_announced() const;

@@ -23,13 +23,6 @@ constexpr std::string_view kWrongChecksum = "its checksum is not the one that wa
 
 inline std::string worker_file(std::size_t worker) { return fmt::format("worker-{}.safetensors", worker); }
 
-/// Returns the shape of the values of a page with so many `rows`, given its table's entry in the manifest.
-inline Shape shape_of_page(const Json& table, std::size_t rows) {
-  const auto [vectors, width] = std::pair<std::size_t, std::size_t>(table.at("vectors"), table.at("width"));
-  if (!table.contains("extra")) return {rows, vectors, width};
-  return {rows, vectors * width + table["extra"].get<std::size_t>()};
-}
-
 [[noreturn]] inline void throw_damaged(const fs::path& file, std::string_view fault) {
   throw DamagedCheckpoint(fmt::format("{}: the file is damaged: {}.", shown(file), fault));
 }

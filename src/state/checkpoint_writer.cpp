@@ -65,18 +65,30 @@ void CheckpointWriter::add_table(const SavedTable& table, ReadMode read_mode) {
     for (const Json& page : entry["pages"]) link_from(*previous_, page.at("file"));
   }
   manifest_["tables"].push_back(std::move(entry));
+  tables_.push_back(table);
 }
 
-void CheckpointWriter::add_page(const Page& page) {
+void CheckpointWriter::add_page(std::size_t table, const Page& page, std::string name) {
   if (page.keys.empty()) return;
-  Json& table = manifest_["tables"].back();
-  const std::string name =
-      fmt::format("table-{}-{:05}.safetensors", manifest_["tables"].size() - 1, table["pages"].size());
-  const std::size_t rows = page.keys.size();
-  const std::vector<TensorView> tensors = {{"keys", {rows}, page.keys},
-                                           {"values", shape_of_page(table, rows), page.weights}};
-  manifest_["files"][name] = in_hex(write_safetensors(create(name), tensors));
-  table["pages"].push_back({{"file", name}, {"rows", rows}, {"extension", table["extensions"]}});
+  if (name.empty()) name = fmt::format("table-{}-{:05}.safetensors", table, manifest_["tables"][table]["pages"].size());
+  add_page_file({table, name, page.keys.size(), write_page(create(name), tables_.at(table), page)});
+}
+
+void CheckpointWriter::add_page_file(const PageFile& page) {
+  if (page.is_in_store) create(page.name);
+  manifest_["files"][page.name] = in_hex(page.checksum);
+  manifest_["tables"].at(page.table)["pages"].push_back(
+      {{"file", page.name}, {"rows", page.rows}, {"extension", extension_of(page.table)}});
+}
+
+void CheckpointWriter::share_tasks(std::size_t hosts, std::function<void(std::vector<FileTask>&)> run) {
+  hosts_ = hosts;
+  run_on_hosts_ = std::move(run);
+}
+
+void CheckpointWriter::run_tasks(std::vector<FileTask>& tasks) const {
+  if (run_on_hosts_) return run_on_hosts_(tasks);
+  for (FileTask& task : tasks) run_file_task(task, staged_.path(), folder_);
 }
 
 void CheckpointWriter::add_model(const std::function<void(const fs::path&)>& save) {
@@ -84,13 +96,16 @@ void CheckpointWriter::add_model(const std::function<void(const fs::path&)>& sav
   save(folder);
   std::vector<fs::path> files(fs::directory_iterator(folder), {});
   std::sort(files.begin(), files.end());
+  std::vector<FileTask> tasks;
   for (const fs::path& file : files) {
     const std::string name = std::string(kModelPrefix) + file.filename().native();
-    manifest_["files"][name] = in_hex(checksum_of_file(file));
+    tasks.push_back({writer_of(name) % hosts_, {name}});
     // All models of a run may link to one file of statistics.
     std::error_code ignored;
     if (previous_ != nullptr && fs::equivalent(previous_->folder_ / name, file, ignored)) shared_.insert(name);
   }
+  run_tasks(tasks);
+  for (const FileTask& task : tasks) manifest_["files"][task.names[0]] = in_hex(task.checksums.at(0));
 }
 
 void CheckpointWriter::add_model_of(const Checkpoint& other) {
@@ -156,20 +171,24 @@ void CheckpointWriter::add_parity() {
     manifest_[kParityKey][parity] = sizes;
     for (const auto& [name, size] : sizes.items()) uncovered.erase(name);
   }
-  // Files of different kinds are replaced at different times, so they do not share a parity.
-  std::map<std::string, std::vector<std::string>> kinds;
-  for (const std::string& name : uncovered) kinds[kind_of(name)].push_back(name);
-  for (const auto& [kind, names] : kinds) {
-    const Parity parity = write_parity_of(staged_.path(), names, folder_);
-    manifest_[kParityKey][parity.name] = parity.sizes;
+  // Files of different kinds are replaced at different times, so they do not share a parity. Nor do those of different
+  // hosts, so that each host reads only its own.
+  std::map<std::pair<std::string, std::size_t>, std::vector<std::string>> groups;
+  for (const std::string& name : uncovered) groups[{kind_of(name), writer_of(name) % hosts_}].push_back(name);
+  std::vector<FileTask> tasks;
+  tasks.reserve(groups.size());
+  for (const auto& [key, names] : groups) tasks.push_back({key.second, names, parity_name(names[0], key.second)});
+  run_tasks(tasks);
+  for (const auto& [host, names, parity, checksums] : tasks) {
     for (std::size_t i = 0; i < names.size(); ++i) {
-      if (manifest_["files"][names[i]] != in_hex(parity.checksums[i]))
+      manifest_[kParityKey][parity][names[i]] = File::open(staged_.path() / names[i]).size();
+      if (manifest_["files"][names[i]] != in_hex(checksums.at(i)))
         throw_damaged((previous_ != nullptr ? previous_->folder_ : folder_) / names[i], kWrongChecksum);
     }
   }
 }
 
-Checkpoint CheckpointWriter::commit(const std::function<void()>& before) {
+Checkpoint CheckpointWriter::commit(const std::function<void()>& before, std::shared_ptr<const PageStore> store) {
   add_parity();
   write_and_sync(create(kCheckpointManifest),
                  {with_own_checksum(manifest_.dump(2, ' ', false, Json::error_handler_t::replace))});
@@ -177,7 +196,7 @@ Checkpoint CheckpointWriter::commit(const std::function<void()>& before) {
   for (const auto& [name, checksum] : manifest_["files"].items()) File::open(staged_.path() / name);
   before();
   staged_.commit();
-  return {folder_, std::move(manifest_)};
+  return {folder_, std::move(manifest_), std::move(store)};
 }
 
 }  // namespace shoal

@@ -99,7 +99,6 @@ void ParameterStore::initialize() {
 
 void ParameterStore::restore(const Snapshot& snapshot, ReadMode read_mode) {
   if (layers_) restore_layers(snapshot.layers);
-  const RowTransport transport{hosts_.count(), [this](const auto& outgoing) { return hosts_.all_to_all(outgoing); }};
   for (const auto& table : tables_) {
     TableSpec& spec = table->spec;
     // A warm start has no counts of ids that wait for admission.
@@ -112,7 +111,7 @@ void ParameterStore::restore(const Snapshot& snapshot, ReadMode read_mode) {
     spec.options.seed = saved.seed.value_or(spec.options.seed);
     for (auto& [part, rows] : table->parts) rows.reseed(spec.options.seed);
     reshard(
-        saved, read_mode, table->shard_hosts, transport, [&](const Page& page) { table->put(page, saved.row_size()); },
+        saved, read_mode, table->shard_hosts, hosts_, [&](const Page& page) { table->put(page, saved.row_size()); },
         table->format.shape().mask);
   }
 }

@@ -38,30 +38,29 @@ std::vector<std::uint64_t> write_parity(std::span<const fs::path> sources, std::
   return values;
 }
 
-/// Returns the name of a parity whose first file is `name`.
-std::string parity_name(const std::string& name) {
-  const bool is_statistics = fs::path(name).filename() == kStatisticsFile;
-  return fs::path(is_statistics ? kStatisticsFile : name.substr(0, name.find('/'))).replace_extension(".parity");
-}
-
 }  // namespace
+
+std::string parity_name(const std::string& name, std::size_t host) {
+  if (fs::path(name).filename() == kStatisticsFile) return fs::path(kStatisticsFile).replace_extension(".parity");
+  const std::size_t slash = name.find('/');
+  const std::string own = slash != std::string::npos && host > 0 ? "-" + std::to_string(host) : "";
+  return fs::path(name.substr(0, slash) + own).replace_extension(".parity");
+}
 
 std::string kind_of(const std::string& name) {
   const std::string parity = parity_name(name);
   return parity.substr(0, parity.find('-'));
 }
 
-Parity write_parity_of(const fs::path& folder, const std::vector<std::string>& names, const fs::path& shown_folder) {
-  Parity parity{.name = parity_name(names[0])};
+void run_file_task(FileTask& task, const fs::path& folder, const fs::path& shown_folder) {
   std::vector<fs::path> paths;
   std::uint64_t most_bytes = 0;
-  for (const std::string& name : names) {
-    const std::uint64_t bytes = File::open(paths.emplace_back(folder / name)).size();
-    parity.sizes[name] = bytes;
-    most_bytes = std::max(most_bytes, bytes);
+  for (const std::string& name : task.names) {
+    most_bytes = std::max(most_bytes, File::open(paths.emplace_back(folder / name)).size());
+    if (task.parity.empty()) task.checksums.push_back(checksum_of_file(paths.back()));
   }
-  parity.checksums = write_parity(paths, most_bytes, File::create(folder / parity.name, shown_folder / parity.name));
-  return parity;
+  if (!task.parity.empty())
+    task.checksums = write_parity(paths, most_bytes, File::create(folder / task.parity, shown_folder / task.parity));
 }
 
 bool rebuild_from_parity(const fs::path& folder, const Json& parities, const std::string& name, const Json& checksum) {

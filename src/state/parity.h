@@ -11,19 +11,24 @@
 
 namespace shoal {
 
-/// A parity file that has been written, and the files that it covers.
-struct Parity {  // NOLINT(bugprone-exception-escape): JSON's destructor allocates
-  std::string name;
-  Json sizes;                            ///< The size of each covered file, by its name.
-  std::vector<std::uint64_t> checksums;  ///< The checksum of what was read of each covered file.
+/// Work on some files of a checkpoint, which any host that sees them can do: finding their checksums, and with them
+/// their parity if that is named.
+struct FileTask {
+  std::size_t host = 0;  ///< This host is to do it, if it can.
+  std::vector<std::string> names;
+  std::string parity{};
+  std::vector<std::uint64_t> checksums{};  ///< The result has one for each name.
 };
+
+/// Does a task in `folder`, and syncs any parity. Errors name `shown_folder` instead.
+void run_file_task(FileTask& task, const fs::path& folder, const fs::path& shown_folder);
 
 /// Returns a text that a checkpoint's files of one kind share. Pages, the model, its statistics and each growing entry
 /// are of different kinds.
 std::string kind_of(const std::string& name);
 
-/// Writes and syncs the parity of the files `names` in `folder`, beside them. Errors name `shown_folder` instead.
-Parity write_parity_of(const fs::path& folder, const std::vector<std::string>& names, const fs::path& shown_folder);
+/// Returns the name of a parity whose first file is `name`. Each host has its own for the parts of the model.
+std::string parity_name(const std::string& name, std::size_t host = 0);
 
 /// Replaces the damaged file `name` in `folder` with one that is rebuilt from its parity. `parities` has the `sizes` of
 /// each parity, by its name. Returns false, and changes nothing, unless the rebuilt file has `checksum`, in hex.

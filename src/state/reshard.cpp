@@ -25,15 +25,15 @@ std::vector<std::string> partition_page(const Page& page, std::size_t row_size,
 
 }  // namespace
 
-void reshard(const SavedTable& table, ReadMode read_mode, std::span<const std::size_t> shard_hosts,
-             const RowTransport& transport, const PageSink& use, std::uint32_t mask) {
-  if (transport.hosts == 1) return table.read(read_mode, use);
+void reshard(const SavedTable& table, ReadMode read_mode, std::span<const std::size_t> shard_hosts, const Hosts& hosts,
+             const PageSink& use, std::uint32_t mask) {
+  if (hosts.count() == 1) return table.read(read_mode, use);
 
   // A host that has no more rows sends empty messages, until all do.
   const std::size_t row_size = table.row_size();
   const auto exchange = [&](const std::vector<std::string_view>& outgoing) {
     bool goes_on = false;
-    for (const std::string& message : transport.all_to_all(outgoing)) {
+    for (const std::string& message : hosts.all_to_all(outgoing)) {
       if (message.empty()) continue;
       goes_on = true;
       Reader items(message);
@@ -45,14 +45,14 @@ void reshard(const SavedTable& table, ReadMode read_mode, std::span<const std::s
   if (table.read) {
     table.read(read_mode, [&](const Page& page) {
       if (shard_hosts.empty()) {
-        exchange(std::vector(transport.hosts, Writer().put_array(page.keys).put_array(page.weights).bytes()));
+        exchange(std::vector(hosts.count(), Writer().put_array(page.keys).put_array(page.weights).bytes()));
       } else {
-        const std::vector<std::string> messages = partition_page(page, row_size, shard_hosts, mask, transport.hosts);
+        const std::vector<std::string> messages = partition_page(page, row_size, shard_hosts, mask, hosts.count());
         exchange({messages.begin(), messages.end()});
       }
     });
   }
-  while (exchange(std::vector<std::string_view>(transport.hosts))) {
+  while (exchange(std::vector<std::string_view>(hosts.count()))) {
   }
 }
 

@@ -66,9 +66,9 @@ FrozenTable RemoteTableReader::spool(const fs::path& folder) const {
     const bool by_owner = !written.rest().empty();
     const std::size_t rows = by_owner ? written.get<std::size_t>() : rows_on(server);
     std::size_t cursor = 0;
-    const FrozenTable::Stored stored{path_of(server), by_owner ? written.get<std::uint64_t>()
-                                                               : write_part(path_of(server), rows, stored_,
-                                                                            [&] { return next_page(server, cursor); })};
+    const FrozenTable::Stored stored =
+        by_owner ? FrozenTable::Stored{path_of(server), written.get<std::uint64_t>(), written.vector<std::uint64_t>()}
+                 : write_part(path_of(server), rows, stored_, [&] { return next_page(server, cursor); });
     parts.push_back(map_spooled(stored, rows, stored_));
   }
   return {stored_, std::move(parts)};

@@ -143,7 +143,7 @@ FrozenTable SharedTable::spool(const fs::path& folder) const {
   check_finite();
   return freeze([&](std::size_t part, std::size_t rows, const std::function<Page()>& next) {
     const fs::path path = folder / std::to_string(part);
-    return map_spooled({path, write_part(path, rows, shape(), next)}, rows, shape());
+    return map_spooled(write_part(path, rows, shape(), next), rows, shape());
   });
 }
 

@@ -106,7 +106,7 @@ class DividedBatches final : public Batches {
   /// Returns the positions of a batch whose rows this host holds. Batches must come in their order.
   std::span<const std::uint64_t> held_of(Range batch) {
     while (held_until_ < batch.end) {
-      const Range window = order_.window_of(std::max(held_until_, batch.begin));
+      const Range window = order_.window_of(std::max<std::uint64_t>(held_until_, batch.begin));
       held_.erase(held_.begin(), std::ranges::lower_bound(held_, batch.begin));
       const std::vector<std::uint64_t> more = order_.positions_held(window, own_.share);
       held_.insert(held_.end(), more.begin(), more.end());

@@ -153,7 +153,7 @@ void BuiltinTrainable::save(const fs::path& folder, bool overwrite) const {
 }
 
 void BuiltinTrainable::adopt(const fs::path& folder) {
-  kept_.model = std::make_shared<FrozenModel>(load_model(folder));
+  kept_.model = std::make_shared<FrozenModel>(load_checked_model(folder));
 }
 
 void BuiltinTrainable::keep() {

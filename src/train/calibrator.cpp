@@ -106,7 +106,7 @@ Calibrator::Calibrator(const Heads& heads, std::size_t most_bytes)
 
 void Calibrator::add(const Scored& scored) {
   const std::string message = pack(scored);
-  rounds_.push_back({{rows_.size(), rows_.size() + message.size()}, scored.host});
+  rounds_.push_back({rows_.size(), rows_.size() + message.size()});
   rows_.append(message);
   for (std::size_t i = 0; i < heads_.size(); ++i) {
     if (!has_logit(heads_[i].task)) continue;
@@ -121,14 +121,20 @@ void Calibrator::add(const Scored& scored) {
   }
 }
 
-Heads Calibrator::finish(const std::function<void(const Scored&)>& use) const {
+Heads Calibrator::finish(const std::function<void(const Scored&)>& use, const Hosts& hosts) const {
   Heads heads = heads_;
-  for (std::size_t i = 0; i < heads.size(); ++i)
-    heads[i].platt_scaling = fit_platt_scaling(evidence_[i].histogram, evidence_[i].squared_weights);
+  for (std::size_t i = 0; i < heads.size(); ++i) {
+    Evidence all;
+    for (const Evidence& each : hosts.join(std::vector{evidence_[i]})) {
+      all.histogram.add(each.histogram);
+      std::ranges::transform(all.squared_weights, each.squared_weights, all.squared_weights.begin(), std::plus());
+    }
+    heads[i].platt_scaling = fit_platt_scaling(all.histogram, all.squared_weights);
+  }
   std::vector<float> scores;
-  for (const auto& [bytes, host] : rounds_) {
+  for (const Range bytes : rounds_) {
     const std::vector<char> message = rows_.read(bytes);
-    Scored scored = unpack_scored({message.data(), message.size()}, host);
+    Scored scored = unpack_scored({message.data(), message.size()});
     scores.assign(scored.scores().begin(), scored.scores().end());
     calibrate(heads, scores);
     scored.outputs.data = scores.data();

@@ -19,8 +19,9 @@ class Calibrator {
   Calibrator(const Heads& heads, std::size_t most_bytes);
 
   void add(const Scored& scored);
-  /// Passes all rows to `use` as they were added, but calibrated. Returns the heads with their scalings.
-  Heads finish(const std::function<void(const Scored&)>& use) const;
+  /// Fits the scalings to the rows of all `hosts`, which must call it together, and returns the heads with them. It
+  /// passes this host's rows to `use` as they were added, but calibrated.
+  Heads finish(const std::function<void(const Scored&)>& use, const Hosts& hosts = Hosts()) const;
 
  private:
   /// What the fit needs to know of one label's rows.
@@ -29,17 +30,11 @@ class Calibrator {
     std::array<double, 2> squared_weights{};  ///< These are the sums over the negative and over the positive rows.
   };
 
-  /// Says where the rows of one call of `add` lie in `rows_`, and which host scored them.
-  struct Round {
-    Range bytes;
-    std::size_t host = 0;
-  };
-
   Heads heads_;
   std::vector<Evidence> evidence_;
   TaskRows task_rows_;
   SpillVector<char> rows_;
-  std::vector<Round> rounds_;
+  std::vector<Range> rounds_;  ///< These say where the rows of each call of `add` lie.
 };
 
 }  // namespace shoal

@@ -9,23 +9,25 @@
 namespace shoal {
 namespace {
 
-constexpr std::array<std::size_t, 1> kFirstHost = {0};
-
 std::string compact_text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 }  // namespace
 
 Checkpointer::Checkpointer(const CheckpointOptions& options, const fs::path& run_folder,
-                           std::optional<Checkpoint> resumed, std::function<void()> after_each)
-    : options_(options), after_each_(std::move(after_each)) {
+                           std::optional<Checkpoint> resumed, std::function<void()> after_each,
+                           std::shared_ptr<const PageStore> store)
+    : options_(options), after_each_(std::move(after_each)), store_(std::move(store)) {
   if (!run_folder.empty() && options.keep > 0) checkpoints_.emplace(run_folder);
-  if (!resumed) return;
-  const Position position = Position::from_json(resumed->read_entry("position"));
+  go_back_to(std::move(resumed));
+}
+
+void Checkpointer::go_back_to(std::optional<Checkpoint> checkpoint) {
+  latest_ = std::move(checkpoint);
+  const Position position = latest_ ? Position::from_json(latest_->read_entry("position")) : Position();
   latest_best_ = position.best_step();
   latest_key_ = key_of(position);
-  latest_ = std::move(resumed);
   // Even without a step, the folder must end with a checkpoint of this run.
-  if (checkpoints_ && !checkpoints_->ends_with(*latest_)) latest_key_ = {};
+  if (checkpoints_ && latest_ && !checkpoints_->ends_with(*latest_)) latest_key_ = {};
 }
 
 Checkpointer::Key Checkpointer::key_of(const Position& position) {
@@ -37,6 +39,7 @@ void Checkpointer::adopt(std::optional<Checkpoint> written) {
   latest_best_ = started_best_;
   latest_key_ = started_key_;
   latest_ = std::move(written);
+  has_written_ = true;
   if (held_best_ == latest_best_) return;
   held_.reset();
   held_folder_.reset();
@@ -120,16 +123,23 @@ std::optional<Checkpoint> Checkpointer::write(const Task& task, ReadMode read_mo
     read_mode = ReadMode::kAll;
   };
   std::optional<Checkpoint> written;
-  // Other hosts send their rows once for each checkpoint, so only a host that has all rows can try again at once.
+  CheckpointHosts others(task.links);
+  // Other hosts read their rows once for each checkpoint, so only a host that has all rows can try again at once.
   do {
     try {
-      written = write_after(latest_ && failed_tries_ == 0 ? &*latest_ : nullptr, task, read_mode);
+      written = write_after(latest_ && failed_tries_ == 0 ? &*latest_ : nullptr, task, read_mode, others);
     } catch (const NotFoundError& error) {
       note_failure(error);
     } catch (const DamagedCheckpoint& error) {
       note_failure(error);
     }
-  } while (!written && task.transport.hosts == 1);
+  } while (!written && task.links.hosts == 1);
+  // A host that is lost now does not undo a checkpoint that is in place, and the training loop will notice the loss.
+  try {
+    others.dismiss();
+  } catch (...) {
+    if (!written) throw;
+  }
   if (!written) return std::nullopt;
   failed_tries_ = 0;
   checkpoints_->prune(static_cast<std::size_t>(options_.keep), task.position.best_step());
@@ -137,42 +147,33 @@ std::optional<Checkpoint> Checkpointer::write(const Task& task, ReadMode read_mo
   return written;
 }
 
-Checkpoint Checkpointer::write_after(const Checkpoint* previous, const Task& task, ReadMode read_mode) {
+Checkpoint Checkpointer::write_after(const Checkpoint* previous, const Task& task, ReadMode read_mode,
+                                     CheckpointHosts& others) {
   const Snapshot& snapshot = *task.snapshot;
-  // Other hosts wait until their rows are taken, so a missing file is reported only after that.
-  std::exception_ptr missing;
-  const auto unless_missing = [&](const auto& action) {
-    try {
-      if (!missing) action();
-    } catch (const NotFoundError&) {
-      missing = std::current_exception();
-    }
-  };
-  std::unique_ptr<CheckpointWriter> writer;
-  unless_missing(
-      [&] { writer = std::make_unique<CheckpointWriter>(checkpoints_->path_of(snapshot.steps), snapshot, previous); });
-  for (const SavedTable& table : snapshot.tables) {
-    unless_missing([&] { writer->add_table(table, read_mode); });
-    reshard(table, read_mode, kFirstHost, task.transport, [&](const Page& page) {
+  CheckpointWriter writer(checkpoints_->path_of(snapshot.steps), snapshot, previous);
+  for (const SavedTable& table : snapshot.tables) writer.add_table(table, read_mode);
+  others.request_pages(writer, snapshot.tables.size());
+  for (std::size_t table = 0; table < snapshot.tables.size(); ++table) {
+    snapshot.tables[table].read(read_mode, [&](const Page& page) {
       if (abandoned_) throw Aborted();
       throw_unless_finite(page.weights);
-      unless_missing([&] { writer->add_page(page); });
+      writer.add_page(table, page);
     });
   }
-  if (missing) std::rethrow_exception(missing);
+  others.collect_pages(writer);
   for (const SavedTensor& tensor : snapshot.layers) throw_unless_finite(tensor.values);
 
   const std::optional<std::uint64_t> best = task.position.best_step();
   if (best && previous != nullptr && best == latest_best_) {
-    writer->add_model_of(*previous);
+    writer.add_model_of(*previous);
   } else if (best && held_ && best == held_best_) {
-    writer->add_model_of(*held_);
+    writer.add_model_of(*held_);
   } else if (best) {
-    writer->add_model(task.save_model);
+    writer.add_model(task.save_model);
   }
-  writer->add_entry("run", task.fingerprint);
-  add_position(task.position, *writer);
-  return writer->commit([&] { checkpoints_->remove_beyond(latest_); });
+  writer.add_entry("run", task.fingerprint);
+  add_position(task.position, writer);
+  return writer.commit([&] { checkpoints_->remove_beyond(latest_); }, store_);
 }
 
 void Checkpointer::GrowingList::append(const Json& records) {
@@ -189,11 +190,6 @@ void Checkpointer::add_position(const Position& position, CheckpointWriter& writ
   writer.add_growing_entry("/position/history", history_.text);
   writer.add_growing_entry("/position/validations", validations_.text);
   writer.add_growing_entry("/position/notes", compact_text(json["notes"]));
-}
-
-void Checkpointer::send_rows(const Snapshot& snapshot, ReadMode read_mode, const RowTransport& transport) {
-  for (const SavedTable& table : snapshot.tables)
-    reshard(table, read_mode, kFirstHost, transport, [](const Page& /*none*/) {});
 }
 
 }  // namespace shoal

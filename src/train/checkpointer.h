@@ -6,8 +6,7 @@
 #include "base/clock.h"
 #include "shoal/options.h"
 #include "state/checkpoint_folder.h"
-#include "state/checkpoint_writer.h"
-#include "state/reshard.h"
+#include "train/checkpoint_hosts.h"
 #include "train/position.h"
 
 namespace shoal {
@@ -22,13 +21,13 @@ class Checkpointer {
     Json fingerprint;
     /// Saves the best model. It is not called if an earlier checkpoint has that model.
     std::function<void(const fs::path&)> save_model;
-    RowTransport transport;  ///< It leads to the hosts that call `send_rows`, if any do.
+    CheckpointLinks links;  ///< They lead to the hosts that call `join_checkpoint`, if any do.
   };
 
   /// The checkpointer writes nothing if `run_folder` is empty. `resumed` is the checkpoint from which the run goes on.
   /// `after_each`, if set, is called on the writing thread when a checkpoint is complete.
   Checkpointer(const CheckpointOptions& options, const fs::path& run_folder, std::optional<Checkpoint> resumed,
-               std::function<void()> after_each);
+               std::function<void()> after_each, std::shared_ptr<const PageStore> store);
   Checkpointer(const Checkpointer&) = delete;
   Checkpointer& operator=(const Checkpointer&) = delete;
   ~Checkpointer() { abandon(); }
@@ -36,6 +35,12 @@ class Checkpointer {
   bool is_on() const { return checkpoints_.has_value(); }
   /// Returns the last checkpoint that was finished and waited for, or the one that was resumed.
   const std::optional<Checkpoint>& latest() const { return latest_; }
+  /// Takes another checkpoint for the latest, because that was damaged. Call it when the checkpointer is not busy.
+  void go_back_to(std::optional<Checkpoint> checkpoint);
+  /// Returns whether the latest checkpoint is one that this object wrote.
+  bool has_written() const { return has_written_; }
+  /// Returns the run's object store, or null.
+  const PageStore* store() const { return store_.get(); }
   /// Links the best model of the latest checkpoint elsewhere in the run folder, so that it outlasts that checkpoint.
   /// Call it when the run goes back to the checkpoint, which alone has the best model of that time.
   void hold_model();
@@ -61,13 +66,10 @@ class Checkpointer {
   /// Returns why a checkpoint had to be written whole since the last call, or an empty string. Call it when the
   /// checkpointer is not busy.
   std::string take_notice() { return std::exchange(notice_, ""); }
-  /// Ends the writing soon, and leaves nothing of that checkpoint. Its transport must not be waiting.
+  /// Ends the writing soon, and leaves nothing of that checkpoint. Its links must not be waiting.
   void abandon() noexcept;
   /// Makes the next checkpoint a full one, because its snapshot will come from another parameter store.
   void require_full_checkpoint();
-
-  /// Sends another host's rows to the checkpoint that rank 0 is writing.
-  static void send_rows(const Snapshot& snapshot, ReadMode read_mode, const RowTransport& transport);
 
  private:
   /// Tells one position of a run from another, by its numbers of steps, validations and epochs.
@@ -84,12 +86,13 @@ class Checkpointer {
 
   /// Writes a checkpoint. Returns nothing if it must be repeated.
   std::optional<Checkpoint> write(const Task& task, ReadMode read_mode);
-  Checkpoint write_after(const Checkpoint* previous, const Task& task, ReadMode read_mode);
+  Checkpoint write_after(const Checkpoint* previous, const Task& task, ReadMode read_mode, CheckpointHosts& others);
   void add_position(const Position& position, CheckpointWriter& writer);
   void adopt(std::optional<Checkpoint> written);
 
   CheckpointOptions options_;
   std::function<void()> after_each_;
+  std::shared_ptr<const PageStore> store_;
   std::optional<CheckpointFolder> checkpoints_;
   std::optional<Checkpoint> latest_;
   std::optional<std::uint64_t> latest_best_;
@@ -100,6 +103,7 @@ class Checkpointer {
   Key latest_key_{};
   Key started_key_{};
   bool knows_changes_ = false;
+  bool has_written_ = false;
   bool has_failed_ = false;
   double started_at_ = now();
   std::atomic<bool> abandoned_ = false;

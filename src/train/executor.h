@@ -12,6 +12,7 @@
 #include "train/metrics.h"
 #include "train/outputs.h"
 #include "train/profile.h"
+#include "train/validation.h"
 
 namespace shoal {
 
@@ -58,13 +59,13 @@ class Executor {
   virtual std::vector<Histogram> progressive() = 0;
   /// Returns how each replica spent the last segment. The run must be profiled.
   virtual std::vector<ReplicaProfile> take_times() = 0;
-  /// Scores all validation rows. `use` gets each host's rows in order, a few at a time.
-  virtual void score(const std::function<void(const Scored&)>& use) = 0;
+  /// Scores and measures all validation rows.
+  virtual ValidationResult validate(const ValidationRequest& request) = 0;
 
   /// Returns the state that only this host's workers hold, for a snapshot. It tells the other hosts to join that
   /// snapshot.
   virtual std::vector<std::string> worker_state(std::uint64_t steps_taken) = 0;
-  /// Tells the other hosts to send their table rows for a checkpoint.
+  /// Tells the other hosts to write their table rows for a checkpoint.
   virtual void request_checkpoint_rows(ReadMode /*read_mode*/) {}
 };
 

@@ -21,7 +21,7 @@ Follower::Follower(const TrainOptions& options, StreamRows& rows, const FrozenMo
 std::uint64_t Follower::stage(std::uint64_t most_batches) {
   constexpr std::uint64_t kMostRows = 1U << 16U;
   const std::uint64_t batches =
-      std::min(most_batches, divide_up(std::min(window_.slice_rows(), kMostRows), batch_size_));
+      std::min<std::uint64_t>(most_batches, divide_up(std::min(window_.slice_rows(), kMostRows), batch_size_));
   if (!rows_.peek(batches * batch_size_, segment_rows_)) {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     // A worker that dies meanwhile is replaced, and a signal is noticed.

@@ -7,7 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "base/random.h"
 #include "train/auc_counter.h"
+#include "train/repartition.h"
 
 namespace shoal {
 namespace {
@@ -22,7 +24,11 @@ class MeanOverGroups {
     sum_ += weight * value;
     weight_ += weight;
   }
-  std::optional<double> mean() const { return weight_ > 0 ? std::optional(sum_ / weight_) : std::nullopt; }
+  /// Returns the mean over the groups of all hosts, which must call it together.
+  std::optional<double> mean(const Hosts& hosts) const {
+    const std::vector<double> sums = hosts.sum(std::vector{sum_, weight_});
+    return sums[1] > 0 ? std::optional(sums[0] / sums[1]) : std::nullopt;
+  }
 
  private:
   std::string_view metric_;
@@ -118,8 +124,10 @@ void GroupMetrics::add(std::uint64_t group, float prediction, float label, float
   if (weight > 0 && !lacks_predictions_) rows_.add({group, -prediction, label, weight});
 }
 
-void GroupMetrics::finish(bool has_auc, Metrics& metrics) {
-  if (lacks_predictions_) return;
+void GroupMetrics::finish(bool has_auc, Metrics& metrics, const Hosts& hosts) {
+  const auto holds_anywhere = [&](bool holds) { return hosts.sum(std::vector{holds ? 1 : 0})[0] > 0; };
+  if (!holds_anywhere(rows_.size() > 0) || holds_anywhere(lacks_predictions_)) return;
+  repartition(rows_, hosts, [&](const Row& row) { return mix(row.group) % hosts.count(); });
   RankedGroup::Means means{
       {"grouped_auc", observer_}, {"ndcg", observer_}, {"mrr", observer_}, {"hit_rate", observer_}};
   RankedGroup ranked(top_);
@@ -129,11 +137,11 @@ void GroupMetrics::finish(bool has_auc, Metrics& metrics) {
     ranked.add(-row.negated_prediction, row.label, row.weight);
   });
   ranked.add_to(means);
-  metrics.ndcg = means.ndcg.mean();
-  if (has_auc) metrics.grouped_auc = means.auc.mean();
-  if (!has_auc || has_soft_labels_) return;
-  metrics.mrr = means.mrr.mean();
-  metrics.hit_rate = means.hit_rate.mean();
+  metrics.ndcg = means.ndcg.mean(hosts);
+  if (has_auc) metrics.grouped_auc = means.auc.mean(hosts);
+  if (!has_auc || holds_anywhere(has_soft_labels_)) return;
+  metrics.mrr = means.mrr.mean(hosts);
+  metrics.hit_rate = means.hit_rate.mean(hosts);
 }
 
 }  // namespace shoal

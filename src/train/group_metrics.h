@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/hosts.h"
 #include "base/sorter.h"
 #include "shoal/results.h"
 
@@ -26,8 +27,9 @@ class GroupMetrics {
   void observe(GroupObserver observer) { observer_ = std::move(observer); }
   bool ranks() const { return top_ > 0; }
   void add(std::uint64_t group, float prediction, float label, float weight);
-  /// Sets those of the metrics that are defined. Unless the label `has_auc`, that is only NDCG.
-  void finish(bool has_auc, Metrics& metrics);
+  /// Sets those of the metrics that are defined. Unless the label `has_auc`, that is only NDCG. They are for the rows
+  /// of all `hosts`, which must call it together.
+  void finish(bool has_auc, Metrics& metrics, const Hosts& hosts = Hosts());
 
  private:
   /// One scored row. These sort by group, and then from the highest prediction to the lowest.

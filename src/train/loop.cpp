@@ -7,7 +7,6 @@
 #include "base/clock.h"
 #include "base/messages.h"
 #include "base/report.h"
-#include "train/calibrator.h"
 #include "train/curves.h"
 #include "train/follower.h"
 #include "train/task_metrics.h"
@@ -23,42 +22,6 @@ template <typename T>
 std::uint64_t or_never(const std::optional<T>& value) {
   return value ? static_cast<std::uint64_t>(*value) : kNever;
 }
-
-/// Collects the outputs, labels, weights and groups of all validation rows from all hosts, in order.
-class ValidationOutputs {
- public:
-  void add(const Scored& scored) {
-    rows_ += scored.outputs.rows;
-    hosts_.resize(std::max(hosts_.size(), scored.host + 1));
-    hosts_[scored.host].append({scored.outputs.data, scored.outputs.row(scored.outputs.rows)}, scored);
-  }
-
-  void pass_to(const Loop::OutputsHook& use) {
-    Part& all = hosts_[0];
-    for (const Part& more : std::span(hosts_).subspan(1)) all.append(more.outputs, more);
-    const std::size_t width = all.outputs.size() / rows_;
-    use({all.outputs.data(), rows_, width, width}, all.labels, all.weights, all.groups);
-  }
-
- private:
-  /// The outputs, labels, weights and groups of one host's validation rows.
-  struct Part {
-    void append(std::span<const float> more_outputs, const auto& more) {
-      outputs.insert(outputs.end(), more_outputs.begin(), more_outputs.end());
-      labels.insert(labels.end(), more.labels.begin(), more.labels.end());
-      weights.insert(weights.end(), more.weights.begin(), more.weights.end());
-      groups.insert(groups.end(), more.groups.begin(), more.groups.end());
-    }
-
-    std::vector<float> outputs;
-    std::vector<float> labels;
-    std::vector<float> weights;
-    std::vector<std::uint64_t> groups;
-  };
-
-  std::vector<Part> hosts_;
-  std::size_t rows_ = 0;
-};
 
 /// Counts how often more than `patience` validations in a row were no better than the best before them.
 int count_plateaus(const std::vector<Validation>& validations, const Selector& selector, int patience) {
@@ -259,32 +222,12 @@ void Loop::synchronize() {
   executor_.train({.steps_taken = position_.steps}, [](const SegmentStats& /*so_far*/) { return false; });
 }
 
-void Loop::score(const std::function<void(const Scored&)>& use) {
-  if (!setup_.options.calibrate) return executor_.score(use);
-  Calibrator calibrator(heads_, MetricsAccumulator::make_budget(setup_.saves_memory)->bytes);
-  executor_.score([&](const Scored& scored) { calibrator.add(scored); });
-  trainable_.calibrate(calibrator.finish(use));
-}
-
 bool Loop::validate() {
   synchronize();
   const double start = now();
-  TaskMetrics accumulator(heads_, MetricsAccumulator::make_budget(setup_.saves_memory), setup_.options.top.value_or(0));
-  std::vector<TaskHistogram> histograms = task_histograms(heads_);
-  accumulator.also_fill(histograms);
-  ValidationOutputs collected;
-  std::optional<float> only_label;
-  bool has_one_label = count_outputs(heads_) == 1 && heads_[0].task != Task::kRegression;
-  score([&](const Scored& scored) {
-    trainable_.measure(scored, accumulator);
-    if (setup_.on_outputs) collected.add(scored);
-    for (std::size_t row = 0; has_one_label && row < scored.labels.size(); ++row) {
-      if (scored.targets().weight_of(row) == 0) continue;
-      only_label = only_label.value_or(scored.labels[row]);
-      has_one_label = scored.labels[row] == only_label;
-    }
-  });
-  const Validation validation{epoch(), position_.steps, trainable_.finish_measuring(accumulator)};
+  const ValidationResult result = executor_.validate(
+      {setup_.options.calibrate, setup_.saves_memory, setup_.on_outputs != nullptr, setup_.options.top.value_or(0)});
+  const Validation validation{epoch(), position_.steps, result.metrics};
   // Retrieval has neither labels nor a loss in validation.
   const bool has_labels = !validation.metrics.recall;
   if (has_labels && !std::isfinite(loss_of(validation.metrics))) {
@@ -292,17 +235,18 @@ bool Loop::validate() {
         "the validation loss is no longer finite at step {}. Lower {--lr} or {--sparse-lr}.", position_.steps));
   }
   if (position_.validations.empty())
-    warn_of_undefined(validation.metrics, has_labels && has_one_label && !validation.metrics.auc);
+    warn_of_undefined(validation.metrics, has_labels && result.has_one_class && !validation.metrics.auc);
 
   const bool is_best =
       !position_.best || !setup_.options.keep_best || selector_.is_better(validation.metrics, position_.best->metrics);
   if (is_best) {
     keep();
     position_.best = validation;
-    if (has_labels) position_.curves = curves_of(histograms);
+    if (has_labels) position_.curves = curves_of(result.histograms);
   }
   position_.validations.push_back(validation);
-  if (setup_.on_outputs) collected.pass_to(setup_.on_outputs);
+  if (const Scored all = result.outputs.view(); setup_.on_outputs)
+    setup_.on_outputs(all.outputs, all.labels, all.weights, all.groups);
   for (Callback* callback : setup_.callbacks) callback->on_validation(validation, is_best);
   idle_seconds_ += now() - start;
   return is_best;

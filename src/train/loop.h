@@ -79,8 +79,6 @@ class Loop {
   /// Ends an epoch that is under way, and the run.
   void close();
   void synchronize();
-  /// Passes the scored validation rows to `use`. If the run calibrates, it first fits that to them.
-  void score(const std::function<void(const Scored&)>& use);
   /// Validates the model, and returns whether it is the best so far.
   bool validate();
   void warn_of_undefined(const Metrics& metrics, bool has_one_class) const;

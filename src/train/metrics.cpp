@@ -4,12 +4,35 @@
 #include <cmath>
 
 #include "train/auc_counter.h"
+#include "train/repartition.h"
 
 namespace shoal {
 namespace {
 
 /// Returns how much of a row counts as positive, which for a soft label is the label itself.
 double positive_share(Scale scale, float label) { return scale == Scale::kLogit ? label : label > 0 ? 1.0F : 0.0F; }
+
+/// Gives each host the rows of one range of scores, with the lowest on the first host. The ranges are cut at the
+/// quantiles of a sample, and never between equal scores.
+template <typename T>
+void partition_by_score(Sorter<T>& rows, const Hosts& hosts) {
+  if (hosts.count() == 1) return;
+  constexpr std::uint64_t kSampleOfHost = 64;
+  const auto score_of = [](T row) { return static_cast<std::uint32_t>(row >> (8 * sizeof(T) - 31)); };
+  std::vector<std::uint32_t> sample;
+  const std::uint64_t stride = divide_up(rows.size(), kSampleOfHost);
+  std::uint64_t seen = 0;
+  rows.for_each([&](T row) {
+    if (seen++ % stride == 0) sample.push_back(score_of(row));
+  });
+  sample = hosts.join(sample);
+  if (sample.empty()) return;
+  std::ranges::sort(sample);
+  repartition(rows, hosts, [&](T row) {
+    const auto below = static_cast<std::size_t>(std::ranges::lower_bound(sample, score_of(row)) - sample.begin());
+    return below * hosts.count() / (sample.size() + 1);
+  });
+}
 
 }  // namespace
 
@@ -82,13 +105,18 @@ void MetricsAccumulator::add(std::span<const float> scores, const Targets& targe
   }
 }
 
-Metrics MetricsAccumulator::finish() {
+Metrics MetricsAccumulator::finish(const Hosts& hosts) {
+  for (const Sums& each : hosts.join(std::vector{std::exchange(sums_, {})})) sums_.add(each);
   Metrics metrics = sums_.metrics(scale_);
-  groups_.finish(sums_.has_auc(scale_), metrics);
+  groups_.finish(sums_.has_auc(scale_), metrics, hosts);
   if (!sums_.has_auc(scale_)) return metrics;
+  partition_by_score(scores_, hosts);
+  partition_by_score(weighted_scores_, hosts);
+  AucCounter own;
+  scores_.drain([&](std::uint32_t ranked) { own.add(ranked); });
+  weighted_scores_.drain([&](std::uint64_t weighted) { own.add_weighted(weighted); });
   AucCounter all;
-  scores_.drain([&](std::uint32_t ranked) { all.add(ranked); });
-  weighted_scores_.drain([&](std::uint64_t weighted) { all.add_weighted(weighted); });
+  for (const AucCounter::Totals& each : hosts.join(std::vector{own.totals()})) all.add_higher(each);
   metrics.auc = all.auc();
   return metrics;
 }

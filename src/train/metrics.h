@@ -3,6 +3,7 @@
 #include <array>
 #include <span>
 
+#include "base/hosts.h"
 #include "base/sorter.h"
 #include "data/labels.h"
 #include "data/rows.h"
@@ -88,7 +89,8 @@ class MetricsAccumulator {
   void observe_groups(GroupObserver observer) { groups_.observe(std::move(observer)); }
   /// Returns the sum of the rows' weights so far. If that is 0, no metric is defined.
   double weight() const { return sums_.weight; }
-  Metrics finish();
+  /// Returns the metrics of the rows of all `hosts`, which must call it together.
+  Metrics finish(const Hosts& hosts = Hosts());
 
  private:
   Scale scale_;

@@ -12,7 +12,7 @@ std::string pack(const Scored& scored) {
   return message.put_array(scored.scores()).take();
 }
 
-Scored unpack_scored(std::string_view message, std::size_t host) {
+Scored unpack_scored(std::string_view message) {
   Reader items(message);
   const bool has_more = items.flag();
   const auto rows = items.get<std::size_t>();
@@ -21,7 +21,7 @@ Scored unpack_scored(std::string_view message, std::size_t host) {
   const std::span<const std::uint64_t> groups = items.array<std::uint64_t>();
   const std::span<const float> weights = items.array<float>();
   const kernels::ConstMatrix outputs{items.array<float>(rows * width).data(), rows, width, width};
-  return {outputs, labels, groups, weights, has_more, host};
+  return {outputs, labels, groups, weights, has_more};
 }
 
 }  // namespace shoal

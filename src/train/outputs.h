@@ -27,13 +27,12 @@ struct Scored {
   std::span<const std::uint64_t> groups;  ///< It is empty if the rows are not grouped.
   std::span<const float> weights;         ///< It is empty if the rows have no weights.
   bool has_more = false;
-  std::size_t host = 0;
 };
 
-/// Returns scored rows as a message, without their host.
+/// Returns scored rows as a message.
 std::string pack(const Scored& scored);
 /// Reads what `pack` wrote. The result borrows from the message.
-Scored unpack_scored(std::string_view message, std::size_t host);
+Scored unpack_scored(std::string_view message);
 
 /// The shared memory into which a host's replicas write the model's outputs for one round of validation rows. The first
 /// replica to write sets how many values a row has.

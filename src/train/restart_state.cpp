@@ -11,11 +11,11 @@ bool RestartState::load_kept_model(Trainable& trainable) {
   return kept_at.has_value();
 }
 
-bool RestartState::start_checkpoint(const Trainable& trainable, RowTransport transport) {
+bool RestartState::start_checkpoint(const Trainable& trainable, const CheckpointLinks& links) {
   const std::optional<std::uint64_t> best = restore_point->position.best_step();
   if (best && best != kept_at && !checkpointer.held_model(*best)) return false;
   checkpointer.start({restore_point->snapshot, restore_point->position, fingerprint.to_json(),
-                      [&trainable](const fs::path& folder) { trainable.save(folder, false); }, std::move(transport)});
+                      [&trainable](const fs::path& folder) { trainable.save(folder, false); }, links});
   return true;
 }
 

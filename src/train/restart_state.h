@@ -19,15 +19,15 @@ struct RestorePoint {
 /// workers do. Only `restore_point` is used on ranks other than 0.
 struct RestartState {
   RestartState(const CheckpointOptions& options, const fs::path& run_folder, const std::optional<Checkpoint>& resumed,
-               std::function<void()> after_checkpoint)
+               std::function<void()> after_checkpoint, std::shared_ptr<const PageStore> store)
       : fingerprint(resumed ? RunFingerprint(*resumed) : RunFingerprint()),
-        checkpointer(options, run_folder, resumed, std::move(after_checkpoint)) {}
+        checkpointer(options, run_folder, resumed, std::move(after_checkpoint), std::move(store)) {}
 
   /// Lets the trainable take the best model from the latest checkpoint, if that is where the model is. Returns false if
   /// no model has been kept.
   bool load_kept_model(Trainable& trainable);
   /// Starts a checkpoint of the restore point. Returns false if the best model of that time is no longer to be had.
-  bool start_checkpoint(const Trainable& trainable, RowTransport transport);
+  bool start_checkpoint(const Trainable& trainable, const CheckpointLinks& links);
 
   std::optional<RestorePoint> restore_point;
   RunFingerprint fingerprint;

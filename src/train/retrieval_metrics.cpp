@@ -9,7 +9,7 @@ void RetrievalMetrics::add(std::span<const std::uint32_t> found, std::span<const
                            std::span<const std::uint64_t> excluded) {
   ++queries_;
   add_to(own_, found, relevant);
-  for (const std::uint32_t number : found) is_covered_[number] = true;
+  for (const std::uint32_t number : found) is_covered_[number] = 1;
   popular_.clear();
   for (std::uint32_t number = 0; number < keys_.size() && popular_.size() < top_; ++number) {
     if (!std::ranges::binary_search(excluded, number)) popular_.push_back(number);
@@ -35,17 +35,32 @@ void RetrievalMetrics::add_to(Sums& sums, std::span<const std::uint32_t> found,
   ++sums.hits;
 }
 
-Metrics RetrievalMetrics::finish(std::uint64_t rows) const {
-  const auto queries = static_cast<double>(queries_);
+Metrics RetrievalMetrics::finish(std::uint64_t rows, const Hosts& hosts) const {
+  const auto queries = static_cast<double>(hosts.sum(std::vector{queries_})[0]);
+  const auto means_of = [&](const Sums& own) {
+    const std::vector<double> sums = hosts.sum(std::vector{own.recall, own.ndcg, own.hits});
+    return Sums{sums[0] / queries, sums[1] / queries, sums[2] / queries};
+  };
+  const Sums own = means_of(own_);
+  const Sums popularity = means_of(popularity_);
+  // Each host counts the covered items of one range.
+  const auto range_of = [&](std::size_t host) { return share({0, keys_.size()}, host, hosts.count()); };
+  std::vector<std::string_view> outgoing(hosts.count());
+  for (std::size_t host = 0; host < hosts.count(); ++host)
+    outgoing[host] = std::string_view(is_covered_).substr(range_of(host).begin, range_of(host).size());
+  std::string covered(range_of(hosts.self()).size(), '\0');
+  for (const std::string& flags : hosts.all_to_all(outgoing))
+    std::ranges::transform(covered, flags, covered.begin(), std::bit_or<char>());
   return {.rows = rows,
           .logloss = NAN,
-          .ndcg = own_.ndcg / queries,
-          .hit_rate = own_.hits / queries,
-          .recall = own_.recall / queries,
-          .coverage = static_cast<double>(std::ranges::count(is_covered_, true)) / static_cast<double>(keys_.size()),
-          .popularity_recall = popularity_.recall / queries,
-          .popularity_ndcg = popularity_.ndcg / queries,
-          .popularity_hit_rate = popularity_.hits / queries};
+          .ndcg = own.ndcg,
+          .hit_rate = own.hits,
+          .recall = own.recall,
+          .coverage = static_cast<double>(hosts.sum(std::vector{std::ranges::count(covered, 1)})[0]) /
+                      static_cast<double>(keys_.size()),
+          .popularity_recall = popularity.recall,
+          .popularity_ndcg = popularity.ndcg,
+          .popularity_hit_rate = popularity.hits};
 }
 
 }  // namespace shoal

@@ -25,18 +25,21 @@ std::unique_ptr<Learner> RetrievalTrainable::make_learner(std::size_t replica) {
 
 void RetrievalTrainable::measure(const Scored& scored, TaskMetrics& /*metrics*/) {
   const RetrievalData& known = *data_.retrieval;
-  if (!metrics_) metrics_.emplace(known.catalog->ids, static_cast<std::size_t>(task_.options.loop.top.value()));
   std::vector<std::uint32_t> found(scored.outputs.columns);
   for (std::size_t row = 0; row < scored.outputs.rows; ++row) {
     std::transform(scored.outputs.row(row), scored.outputs.row(row) + found.size(), found.begin(),
                    [](float bits) { return std::bit_cast<std::uint32_t>(bits); });
-    metrics_->add({found.begin(), std::ranges::find(found, RetrievalTask::kNoItem)},
-                  known.relevant.of(scored.groups[row]), known.seen.of(scored.groups[row]));
+    metrics_.add({found.begin(), std::ranges::find(found, RetrievalTask::kNoItem)},
+                 known.relevant.of(scored.groups[row]), known.seen.of(scored.groups[row]));
   }
 }
 
-Metrics RetrievalTrainable::finish_measuring(TaskMetrics& /*metrics*/) {
-  return std::exchange(metrics_, std::nullopt).value().finish(data_.valid_rows);
+Metrics RetrievalTrainable::finish_measuring(TaskMetrics& /*metrics*/, const Hosts& hosts) {
+  return std::exchange(metrics_, empty_metrics()).finish(data_.valid_rows, hosts);
+}
+
+RetrievalMetrics RetrievalTrainable::empty_metrics() const {
+  return {data_.retrieval->catalog->ids, static_cast<std::size_t>(task_.options.loop.top.value_or(0))};
 }
 
 }  // namespace shoal

@@ -16,12 +16,14 @@ class RetrievalTrainable final : public BuiltinTrainable {
 
   std::unique_ptr<Learner> make_learner(std::size_t replica) override;
   void measure(const Scored& scored, TaskMetrics& metrics) override;
-  Metrics finish_measuring(TaskMetrics& metrics) override;
+  Metrics finish_measuring(TaskMetrics& metrics, const Hosts& hosts) override;
 
  private:
+  RetrievalMetrics empty_metrics() const;
+
   const TrainingData& data_;
   RetrievalTask task_;
-  std::optional<RetrievalMetrics> metrics_;
+  RetrievalMetrics metrics_ = empty_metrics();
 };
 
 }  // namespace shoal

@@ -154,6 +154,8 @@ std::uint64_t score_source(const Predictor& model, const Source& source, const S
                                          {.schema = joiner.keyed_schema(),
                                           .with_label = plan.with_label,
                                           .threads = plan.threads,
+                                          .part = plan.part,
+                                          .parts = plan.parts,
                                           .with_weight = plan.with_weight,
                                           .keeps_bad_rows = !plan.with_label,
                                           .group = plan.group,
@@ -164,11 +166,10 @@ std::uint64_t score_source(const Predictor& model, const Source& source, const S
   return rows;
 }
 
-std::vector<float> predict_source(const Predictor& model, const Source& source, std::size_t threads,
-                                  const Context& context, const std::vector<std::string>& keep,
-                                  std::vector<std::string>* texts) {
+std::vector<float> predict_source(const Predictor& model, const Source& source, const ScoringPlan& plan,
+                                  const Context& context, std::vector<std::string>* texts) {
   std::vector<float> predictions;
-  score_source(model, source, {.threads = threads, .texts = keep}, context, [&](const ScoredBlock& block) {
+  score_source(model, source, plan, context, [&](const ScoredBlock& block) {
     predictions.insert(predictions.end(), block.scores.begin(), block.scores.end());
     to_predictions(model.heads, std::span(predictions).last(block.scores.size()));
     if (texts != nullptr) texts->insert(texts->end(), block.rows.texts.begin(), block.rows.texts.end());

@@ -35,6 +35,8 @@ struct ScoringPlan {
   std::vector<std::string> texts{};
   bool wants_raw_rows = false;
   bool with_weight = false;
+  std::size_t part = 0;  ///< This and the next are as in a `ReadPlan`.
+  std::size_t parts = 1;
 };
 
 /// Parses and scores `source` in one parallel pass, in bounded memory. `use` gets the blocks in order. Returns the
@@ -42,10 +44,9 @@ struct ScoringPlan {
 std::uint64_t score_source(const Predictor& model, const Source& source, const ScoringPlan& plan,
                            const Context& context, const std::function<void(const ScoredBlock&)>& use);
 
-/// Returns the predictions as [rows, outputs]. The cells of the columns `keep` are added to `texts`, row by row.
-std::vector<float> predict_source(const Predictor& model, const Source& source, std::size_t threads,
-                                  const Context& context, const std::vector<std::string>& keep = {},
-                                  std::vector<std::string>* texts = nullptr);
+/// Returns the predictions as [rows, outputs]. The cells of the plan's `texts` are added to `texts`, row by row.
+std::vector<float> predict_source(const Predictor& model, const Source& source, const ScoringPlan& plan,
+                                  const Context& context, std::vector<std::string>* texts = nullptr);
 
 /// Throws unless a table of predictions can have these columns too.
 void check_kept_columns(const std::vector<std::string>& keep, const Heads& heads);

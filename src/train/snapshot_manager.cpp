@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "comm/lost.h"
 #include "comm/mesh.h"
+#include "state/checkpoint_share.h"
 
 namespace shoal {
 namespace {
@@ -31,13 +32,10 @@ std::string order_of(const StrategyPlan& plan, const Hosts& hosts) {
   return order;
 }
 
-RowTransport transport_for_rows(Exchange& exchange) {
+CheckpointLinks links_of(Exchange& exchange) {
   if (!exchange.parameter_store().has_remote_rows()) return {};
   Mesh* mesh = exchange.group().mesh();
-  return {exchange.group().hosts().count(), [mesh, channel = mesh->new_channel()](const auto& outgoing) {
-            std::uint64_t sent = 0;
-            return mesh->all_to_all(channel, outgoing, sent);
-          }};
+  return {mesh, mesh->new_channel(), exchange.group().hosts().count()};
 }
 
 }  // namespace
@@ -52,7 +50,7 @@ SnapshotManager::SnapshotManager(Setup setup, RestartState& restart_state, Excha
       context_(context),
       hosts_(exchange.group().hosts()),
       order_(order_of(exchange.plan(), hosts_)),
-      transport_(transport_for_rows(exchange)),
+      links_(links_of(exchange)),
       is_enabled_(setup_.expects_restarts || restart_state.checkpointer.is_on()),
       interval_(
           exchange.plan().is_fully_async() ? kAsyncSnapshotSeconds : kSnapshotSeconds,
@@ -63,7 +61,8 @@ SnapshotManager::SnapshotManager(Setup setup, RestartState& restart_state, Excha
 }
 
 SnapshotManager::~SnapshotManager() {
-  if (transport_.hosts > 1) restart_state_.checkpointer.abandon();
+  is_abandoned_ = true;
+  if (links_.hosts > 1) restart_state_.checkpointer.abandon();
 }
 
 std::optional<Snapshot> SnapshotManager::choose_snapshot(bool snapshot_is_whole) {
@@ -101,9 +100,14 @@ void SnapshotManager::restore() {
   const std::vector<std::string> tags = hosts_.all_gather(tag);
   bool from_memory = old && static_cast<std::size_t>(std::count(tags.begin(), tags.end(), tag)) >= old->hosts;
 
+  Checkpointer& checkpointer = restart_state_.checkpointer;
+  const bool from_checkpoint = hosts_.self() == 0 && !from_memory && checkpointer.latest();
+  const CheckpointShare share(from_checkpoint ? &*checkpointer.latest() : nullptr, hosts_, checkpointer.store(),
+                              context_);
   std::optional<Snapshot> snapshot;
   Writer word;
   if (hosts_.self() == 0) {
+    if (share.has_found_damage()) checkpointer.go_back_to(setup_.reopen_checkpoint());
     snapshot = choose_snapshot(from_memory);
     attempt_ = std::random_device()();
     word.put(attempt_).put(from_memory);
@@ -127,6 +131,7 @@ void SnapshotManager::restore() {
          "these hosts take the rows in another order, so the rest of this epoch repeats some and misses others.");
   position.order = order_;
   if (snapshot) {
+    share.narrow(*snapshot);
     exchange_.parameter_store().restore(*snapshot, gives_up_rows ? ReadMode::kLast : ReadMode::kAll);
     exchange_.start_at(snapshot->steps);
   } else {
@@ -140,7 +145,7 @@ void SnapshotManager::restore() {
 
 void SnapshotManager::store_snapshot(std::uint64_t steps, std::vector<std::string> worker_states,
                                      const Position& position) {
-  RestorePoint point{nullptr, attempt_, transport_.hosts, position};
+  RestorePoint point{nullptr, attempt_, links_.hosts, position};
   exchange_.parameter_store().take_snapshot(steps, std::move(worker_states), [&](Snapshot snapshot) {
     restart_state_.restore_point.reset();
     point.snapshot = std::make_shared<const Snapshot>(std::move(snapshot));
@@ -213,8 +218,8 @@ void SnapshotManager::finish(const Position& position) {
 bool SnapshotManager::take_checkpoint() {
   await_checkpoint();
   const ReadMode read_mode = restart_state_.checkpointer.read_mode();
-  if (!restart_state_.start_checkpoint(trainable_, transport_)) return false;
-  if (transport_.hosts > 1) executor_->request_checkpoint_rows(read_mode);
+  if (!restart_state_.start_checkpoint(trainable_, links_)) return false;
+  if (links_.hosts > 1) executor_->request_checkpoint_rows(read_mode);
   return true;
 }
 
@@ -229,19 +234,20 @@ void SnapshotManager::await_last_checkpoint() {
 }
 
 void SnapshotManager::join_snapshot(std::uint64_t steps, std::vector<std::string> worker_states) {
-  if (sending_.valid()) sending_.get();
+  if (writing_.valid()) writing_.get();
   store_snapshot(steps, std::move(worker_states), {});
 }
 
 void SnapshotManager::join_checkpoint(ReadMode read_mode) {
-  if (sending_.valid()) sending_.get();
-  sending_ = std::async(std::launch::async, [this, read_mode, snapshot = restart_state_.restore_point->snapshot] {
-    Checkpointer::send_rows(*snapshot, read_mode, transport_);
+  if (writing_.valid()) writing_.get();
+  writing_ = std::async(std::launch::async, [this, read_mode, snapshot = restart_state_.restore_point->snapshot] {
+    shoal::join_checkpoint(links_, hosts_.self(), *snapshot, read_mode, restart_state_.checkpointer.store(),
+                           is_abandoned_);
   });
 }
 
 void SnapshotManager::check() {
-  if (sending_.valid() && sending_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) sending_.get();
+  if (writing_.valid() && writing_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) writing_.get();
 }
 
 }  // namespace shoal

@@ -22,6 +22,8 @@ class SnapshotManager final : public SnapshotHooks {
     std::function<std::string()> notes;
     std::function<void(const Position&)> on_restored;  ///< Tells the front end where the run goes on.
     std::function<Json()> stream_position{};           ///< This is set if the run follows a stream.
+    /// Finds the checkpoint to go back to anew, and reads all its files, after another host has found one damaged.
+    std::function<std::optional<Checkpoint>()> reopen_checkpoint{};
   };
 
   /// Restores the earlier state, and sets `restart_state.position`. All hosts make their managers together, before
@@ -45,9 +47,9 @@ class SnapshotManager final : public SnapshotHooks {
 
   /// Takes another host's part in a snapshot that rank 0 has begun.
   void join_snapshot(std::uint64_t steps, std::vector<std::string> worker_states);
-  /// Starts sending another host's rows to rank 0's checkpoint.
+  /// Starts another host's part in rank 0's checkpoint.
   void join_checkpoint(ReadMode read_mode);
-  /// Throws if sending those rows has failed.
+  /// Throws if that part has failed.
   void check();
 
  private:
@@ -68,12 +70,13 @@ class SnapshotManager final : public SnapshotHooks {
   const Context& context_;
   const Hosts& hosts_;
   std::string order_;
-  RowTransport transport_;  ///< The transport of the thread that saves rows.
+  CheckpointLinks links_;
   bool is_enabled_;
   SnapshotInterval interval_;
   std::uint64_t attempt_ = 0;
   Executor* executor_ = nullptr;
-  std::future<void> sending_;
+  std::atomic<bool> is_abandoned_ = false;
+  std::future<void> writing_;
 };
 
 }  // namespace shoal

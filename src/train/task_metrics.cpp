@@ -107,10 +107,26 @@ void TaskMetrics::add_losses(std::span<const double> sums_over_rows) {
   for (std::size_t i = 0; i < losses_.size(); ++i) losses_[i] += sums_over_rows[i];
 }
 
-Metrics TaskMetrics::finish() {
-  Metrics whole = heads_.size() == 1 ? accumulators_[0].finish() : Metrics{.rows = rows_, .logloss = NAN};
-  for (std::size_t i = 0; heads_.size() > 1 && i < heads_.size(); ++i)
-    add_task(accumulators_[i].finish(), heads_[i].label, accumulators_[i].weight(), loss_factor(heads_, i), whole);
+void TaskMetrics::merge_sums(const Hosts& hosts) {
+  Writer own;
+  own.put(std::exchange(rows_, 0)).put(std::exchange(weight_, 0)).put(reports_loss_);
+  for (const std::string& message : hosts.all_gather(own.put_array(std::exchange(losses_, {})).bytes())) {
+    Reader items(message);
+    rows_ += items.get<std::uint64_t>();
+    weight_ += items.get<double>();
+    reports_loss_ |= items.flag();
+    // A host without rows has no losses.
+    if (const std::span<const double> losses = items.array<double>(); !losses.empty()) add_losses(losses);
+  }
+}
+
+Metrics TaskMetrics::finish(const Hosts& hosts) {
+  merge_sums(hosts);
+  Metrics whole = heads_.size() == 1 ? accumulators_[0].finish(hosts) : Metrics{.rows = rows_, .logloss = NAN};
+  for (std::size_t i = 0; heads_.size() > 1 && i < heads_.size(); ++i) {
+    Metrics own = accumulators_[i].finish(hosts);
+    add_task(std::move(own), heads_[i].label, accumulators_[i].weight(), loss_factor(heads_, i), whole);
+  }
   if (heads_.size() > 1) whole.ndcg = mean_ndcg(whole.tasks, heads_);
   if (reports_loss_) whole.loss = loss_of(whole);
   if (!losses_.empty()) whole.loss = losses_.size() == 1 ? losses_[0] / weight_ : 0;

@@ -65,9 +65,13 @@ class TaskMetrics {
   void report_loss() { reports_loss_ = true; }
   /// Returns the sum of the rows' weights so far. If that is 0, no metric is defined.
   double weight() const { return weight_; }
-  Metrics finish();
+  /// Returns the metrics of the rows of all `hosts`, which must call it together.
+  Metrics finish(const Hosts& hosts = Hosts());
 
  private:
+  /// Makes the sums of the rows, their weights and their losses those of all hosts.
+  void merge_sums(const Hosts& hosts);
+
   const Heads& heads_;
   std::vector<MetricsAccumulator> accumulators_;
   TaskRows task_rows_;

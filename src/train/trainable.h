@@ -92,10 +92,10 @@ class Trainable {
   virtual std::unique_ptr<Learner> make_learner(std::size_t replica) = 0;
   /// Returns what the model's scores mean for each label. Replicas call it too.
   virtual Heads heads() const { return {Head()}; }
-  /// Adds some of the validation rows to `metrics`. Unless it is overridden, a row's outputs are its scores.
+  /// Adds some of a host's validation rows to `metrics`, on that host. By default, a row's outputs are its scores.
   virtual void measure(const Scored& scored, TaskMetrics& metrics) { metrics.add(scored.scores(), scored.targets()); }
-  /// Returns the metrics of the rows that `measure` has got since the last call.
-  virtual Metrics finish_measuring(TaskMetrics& metrics) { return metrics.finish(); }
+  /// Returns the metrics of the rows that `measure` has got on all hosts since the last call. They all call it.
+  virtual Metrics finish_measuring(TaskMetrics& metrics, const Hosts& hosts) { return metrics.finish(hosts); }
   /// Gives the heads that `keep` is to use from now on, which differ from `heads` in their Platt scaling.
   virtual void calibrate(const Heads& /*calibrated*/) {}
   /// Makes the present weights the result of the run.

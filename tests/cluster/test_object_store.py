@@ -1,10 +1,16 @@
 """Data and run folders at URLs, on a real S3 server."""
 
+import contextlib
 import gzip
+import json
+import os
 import re
+import select
 import socket
+import socketserver
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +20,10 @@ import pytest
 import ray
 
 import shoal
+from network import finish
 from ray_support import after_epochs, assert_predicts, tolerant, twenty_steps
 from shoal._storage.arrow_files import ObjectStore
-from support import ROOT, TWENTY_SGD_STEPS, command, command_json, command_predictions, wait_until
+from support import ROOT, SHOAL, TWENTY_SGD_STEPS, command, command_json, command_predictions, wait_until
 
 WEED = ROOT / ".venv" / "seaweedfs" / "bin" / "weed"
 QUERY = "?endpoint_override=127.0.0.1:8333&scheme=http&region=us-east-1"
@@ -50,6 +57,27 @@ def files(_private, tmp_path_factory):
             yield system
         finally:
             server.kill()
+
+
+class CountingProxy(socketserver.ThreadingTCPServer):
+    """Passes connections on to a server, and notes each GET."""
+
+    daemon_threads = True
+
+    def __init__(self, target):
+        super().__init__(("127.0.0.1", 0), None)
+        self.requests, self._target = [], target
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def finish_request(self, client, address):
+        with socket.create_connection(self._target) as server, contextlib.suppress(OSError):
+            while data := (source := select.select([client, server], [], [])[0][0]).recv(1 << 16):
+                self.requests += [data] if source is client and data.startswith(b"GET ") else []
+                (server if source is client else client).sendall(data)
+
+    def __exit__(self, *error):
+        self.shutdown()
+        self.server_close()
 
 
 def checkpoints(files, run):
@@ -175,3 +203,59 @@ def test_a_functions_checkpoints_are_stored_and_resumed(files):
     trainer = shoal.DataParallelTrainer(function, out=url("function"), resume=True, verbose=False)
     assert [trainer.fit().metrics["count"] for _ in range(3)] == [1, 2, 3]
     assert len(shoal.DataParallelTrainer(function, verbose=False).fit(url("function")).history) == 4
+
+
+def train_on_two_hosts(*flags, second=()):
+    """Each rank has a mount namespace of its own, and so is a host. `second` has more flags for rank 1."""
+    variables = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29511", "WORLD_SIZE": "2", "SHOAL_SECRET": "a secret"}
+    ranks = [
+        subprocess.Popen(
+            ["unshare", "--mount", SHOAL, "train", *map(str, (*flags, *(second if rank else ())))],
+            env={**os.environ, **variables, "RANK": str(rank), "SHOAL_PYTHON": sys.executable},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for rank in range(2)
+    ]
+    results = finish(ranks)
+    assert [each.returncode for each in results] == [0, 0], [each.stderr for each in results]
+    return results
+
+
+def test_each_host_keeps_its_own_pages_in_the_store(files, clicks, alone, monkeypatch):
+    def pages():
+        found = files.get_file_info(pyarrow.fs.FileSelector("runs/hosts/checkpoints", recursive=True))
+        return sorted(each.path for each in found if "-host1-" in each.base_name and each.size > 0)
+
+    flags = (clicks, *TWENTY_SGD_STEPS[:4], "--sparse-strategy", "sharded", "--resume", "--json", "--out", url("hosts"))
+    train_on_two_hosts(*flags, "--max-steps", 8, "--checkpoint-every", 4)
+    # Only a page that its own host has uploaded has its checksum in its name.
+    assert [bool(re.search(r"\.[0-9a-f]{16}\.safetensors$", page)) for page in pages()] == [True, True]
+
+    files.delete_file(pages()[-1])
+    first, _ = train_on_two_hosts(*flags, "--max-steps", 12)
+    assert "The checkpoint before it is tried" in first.stderr
+    assert json.loads(first.stdout)["resumed_at"] == 4
+
+    refused = ("--out", url("hosts").replace("hidden-word", "wrong"))
+    first, second = train_on_two_hosts(*flags, "--max-steps", 16, second=refused)
+    assert json.loads(first.stdout)["resumed_at"] == 12
+    assert "rows will pass through rank 0" in second.stderr
+
+    train_on_two_hosts(*flags, "--max-steps", 18)
+    monkeypatch.setenv("SHOAL_PYTHON", sys.executable)
+    assert json.loads(command("train", *flags, "--max-steps", 20).stdout)["resumed_at"] == 18
+    np.testing.assert_allclose(shoal.load(url("hosts")).predict(clicks), alone, atol=1e-4, rtol=0)
+
+
+def test_parquet_is_fetched_in_a_few_large_requests(files, run, clicks):
+    rows = pd.read_csv(clicks, dtype=str)
+    rows.to_parquet("runs/many-groups.parquet", filesystem=files, row_group_size=1000)
+    with CountingProxy(("127.0.0.1", 8333)) as proxy:
+        place = url("many-groups.parquet").replace("8333", str(proxy.server_address[1]))
+        for predict in (command_predictions, lambda *words: shoal.load(words[0]).predict(words[1])):
+            proxy.requests.clear()
+            np.testing.assert_allclose(predict(run, place), command_predictions(run, clicks), atol=1e-6, rtol=0)
+            # Reading each of the 40 columns of the 12 groups by itself would take 480.
+            assert 0 < len(proxy.requests) < 150

@@ -115,6 +115,16 @@ def current_rank() -> int | None:
     return None if _current is None else _current.rank
 
 
+def declare_rank_variables() -> None:
+    """Adds the variables that `set_rank` sets to the environment of a forked worker, before it has any threads.
+
+    Adding a variable moves the C library's list of them, which crashes a thread that reads it. Changing one does not.
+    """
+    if _current is not None:
+        for name, value in rank_variables(next(iter(_current.contexts.values()))).items():
+            os.environ.setdefault(name, value)
+
+
 def set_rank(rank: int) -> None:
     """Tells a forked process which of the workers it has become."""
     if _current is not None and _current.rank != rank:

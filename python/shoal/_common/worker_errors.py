@@ -12,7 +12,7 @@ from typing import Any
 from shoal import _core
 from shoal._common import PACKAGE_FOLDER
 from shoal._common.errors import DivergedError, InputError, Message, Option, Stopped, WorkerError, message_of
-from shoal._common.worker import set_rank
+from shoal._common.worker import declare_rank_variables, set_rank
 
 
 def flush_output() -> None:
@@ -21,7 +21,7 @@ def flush_output() -> None:
             stream.flush()
 
 
-_core.register_hooks(flush_output=flush_output)
+_core.register_hooks(flush_output=flush_output, declare_rank_variables=declare_rank_variables)
 
 
 @contextlib.contextmanager

@@ -84,3 +84,25 @@ def listing_files_without_cpus() -> contextlib.ExitStack:
     planner: Any = importlib.import_module("ray.data._internal.planner.plan_list_files_op")
     needs = {**planner._list_files_ray_remote_args(), "num_cpus": 0}
     return patch((planner, "_list_files_ray_remote_args", lambda *arguments, **keywords: needs))
+
+
+@_RAY.uses_private
+def is_starting_nodes() -> bool:
+    """Returns whether the cluster's autoscaler has asked for nodes that have yet to join."""
+
+    def ask_on_head() -> bool:
+        import json
+
+        import ray
+        from ray.autoscaler.v2.sdk import get_cluster_status
+        from ray.autoscaler.v2.utils import is_autoscaler_v2
+        from ray.experimental.internal_kv import _internal_kv_get
+
+        if is_autoscaler_v2():
+            status = get_cluster_status(ray.get_runtime_context().gcs_address)
+            return bool(status.pending_launches or status.pending_nodes)
+        report = json.loads(_internal_kv_get("__autoscaling_status") or "{}").get("autoscaler_report") or {}
+        return bool(report.get("pending_launches") or report.get("pending_nodes"))
+
+    # Ray's client cannot reach the head's records, so a task asks. It needs nothing of Shoal there.
+    return bool(ray.get(ray.remote(num_cpus=0, resources={HEAD_NODE_RESOURCE: 0.001})(ask_on_head).remote()))

@@ -17,6 +17,8 @@ class BlockSource(abc.ABC):
     block_sizes: list[int]
     """The number of rows in each block."""
     has_column_names: bool = True
+    identity: str = ""
+    """If this is set, no other rows have it, so that these can be cached."""
 
     @abc.abstractmethod
     def read_block(self, index: int) -> pa.Table: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ class RayBlocks(BlockSource):
     has_column_names: bool = True
     owner: Any = field(default=None, repr=False)
     """An actor without which the blocks would be lost."""
+    identity: str = field(default_factory=lambda: secrets.token_hex(16))
 
     @classmethod
     def of(cls, data: Any, timeout: float = _DEFAULT_TIMEOUT) -> RayBlocks:

@@ -70,4 +70,8 @@ def open_source(data: Any, reading: ReadOptions) -> _core.Source:
         table = to_table(data, reading.revision, text.names)
         source = _core.open_arrow(table.__arrow_c_stream__(), name_of(data), has_column_names(data) or bool(text.names))
     source.skips_bad_rows = text.skip_bad_rows
-    return source
+    return (
+        _core.with_cache(source, blocks.identity, text)
+        if blocks is not None and blocks.identity and text.cache
+        else source
+    )

@@ -16,6 +16,7 @@ from shoal._engine.adapter import ModelAdapter
 from shoal._engine.metrics import MetricFns
 from shoal._engine.model import Model
 from shoal._engine.observer import Observer
+from shoal._storage.pages import PageStore
 
 Report = dict[str, Any]
 ACTIVITY, TRACES = "activity", "traces"
@@ -62,10 +63,12 @@ class JobSpec:
         history: RestartHistory = NO_RESTARTS,
         after_checkpoint: Callable[[], None] | None = None,
         only_prepares: bool = False,
+        pages: PageStore | None = None,
     ) -> _core.Run:
         """Meets the other ranks, if `launch` or the environment names any. This host's workers share the `cores`."""
         facts = self.has_validation, cores, self.in_engine, self.has_twin, self.must_capture, only_prepares
-        run = _core.Run(self.options, *facts, _core.Context(reporter), launch, history, after_checkpoint, self.own_gpu)
+        context = _core.Context(reporter)
+        run = _core.Run(self.options, *facts, context, launch, history, after_checkpoint, self.own_gpu, pages)
         if self.graph is not None:
             run.use_graph(self.graph)
         return run

@@ -1,13 +1,13 @@
-"""The commands that need this package: training on a cluster or with a URL, and the export to ONNX."""
+"""The commands that need this package: those on a cluster or with a URL, and the export to ONNX."""
 
 from __future__ import annotations
 
 import copy
-import functools
 import json
 import signal
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from shoal import _core
@@ -22,13 +22,21 @@ from shoal._data.training_sets import TrainingSets
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import DriverCallbacks
 from shoal._engine.ctr import MODELS
-from shoal._engine.job import ACTIVITY, TRACES, Job, JobSpec
+from shoal._engine.job import ACTIVITY, TRACES, Job, JobSpec, Report
+from shoal._engine.model import Model
 from shoal._frontends.builtin_model import BuiltinModel
 from shoal._frontends.engine_adapter import EngineAdapter
 from shoal._frontends.loading import load
 from shoal._runtime.engine.dispatch import train
 
 _FAILURE, _WRONG_INPUT, _SIGNAL_BASE = 1, 2, 128
+
+
+class LineReporter(Reporter):
+    """Prints messages and warnings as the `shoal` program's own lines, which name options by their flags."""
+
+    def show(self, message: Message, is_warning: bool) -> None:
+        _print_line(f"warning: {message.for_command()}" if is_warning else message.for_command())
 
 
 class _Terminal(Reporter, Callback):
@@ -39,7 +47,7 @@ class _Terminal(Reporter, Callback):
         self._command = command
 
     def show(self, message: Message, is_warning: bool) -> None:
-        self._command.print(f"warning: {message.for_command()}" if is_warning else message)
+        self._command.print(f"warning: {message.for_command()}" if is_warning else message.for_command())
 
     def progress(self, epoch: int, fraction: float, rows: int, loss: float | None, seconds: float) -> None:
         if self.verbose:
@@ -67,18 +75,25 @@ def _export(command: _core.ExportCommand) -> str:
     return f"wrote {len(ids):,} vectors to {command.out}"
 
 
-def run(command: _core.DelegatedCommand | _core.ExportCommand) -> int:
+def run(command: _core.DelegatedCommand | _core.ExportCommand | _core.ScoringCommand) -> int:
     """Carries out a command that the `shoal` program has handed to Python, and returns the exit status."""
-    say = (
-        command.print
-        if isinstance(command, _core.DelegatedCommand)
-        else functools.partial(print_log, stream=sys.stderr)
-    )
+    if isinstance(command, _core.DelegatedCommand):
+        return exit_status_of(lambda: _train(command), command.print)
+    if isinstance(command, _core.ExportCommand):
+        return exit_status_of(lambda: _print_line(_export(command)))
+    from shoal._frontends.parts import write_parts
+
+    return exit_status_of(lambda: write_parts(command, LineReporter(verbose=True)))
+
+
+def _print_line(line: str) -> None:
+    print_log(line, sys.stderr)
+
+
+def exit_status_of(action: Callable[[], None], say: Callable[[str], None] = _print_line) -> int:
+    """Calls `action`, and reports its error or interruption as the `shoal` program would."""
     try:
-        if isinstance(command, _core.DelegatedCommand):
-            _train(command)
-        else:
-            say(_export(command))
+        action()
     except (KeyboardInterrupt, SystemExit) as signalled:
         say("interrupted")
         status = signalled.code if isinstance(signalled, SystemExit) else _SIGNAL_BASE + signal.SIGINT
@@ -89,23 +104,33 @@ def run(command: _core.DelegatedCommand | _core.ExportCommand) -> int:
     return 0
 
 
-def _train(command: _core.DelegatedCommand) -> None:
-    options, terminal = copy.copy(command.options), _Terminal(command)
+def use_cluster(address: str, cpus: int | None = None) -> None:
+    """Makes this process train on the cluster that `--cluster` names."""
+    from shoal._runtime.launchers.ray.connection import connect
+
+    set_resources(None, connect(None if address == "local" else address, cpus, 0, {}))
+
+
+def train_on_files(options: _core.TrainOptions, callbacks: DriverCallbacks) -> tuple[Model, Report]:
+    """Trains as `shoal train` does with these options, which are changed."""
     reading = changed_arguments(options, argument_names(Owner.DATASET_OPTIONS))
     sets = TrainingSets(
         {"train": options.data, "valid": options.valid or None}, reading, StepList(options.columns.preprocess)
     )
-    if command.cluster:
-        from shoal._runtime.launchers.ray.connection import connect
-
-        set_resources(None, connect(None if command.cluster == "local" else command.cluster, None, 0, {}))
 
     def make_job(sets: TrainingSets) -> Job:
         return Job(JobSpec(options, sets.has_validation), sets, EngineAdapter(MODELS["deepfm"]()))
 
+    return train(make_job, options, sets, callbacks)
+
+
+def _train(command: _core.DelegatedCommand) -> None:
+    options, terminal = copy.copy(command.options), _Terminal(command)
+    if command.cluster:
+        use_cluster(command.cluster)
     age, began_at = _core.process_age(), time.monotonic()
     with sigterm_as_exit(bool(options.out)):
-        model, report = train(make_job, options, sets, DriverCallbacks(terminal, [terminal]))
+        model, report = train_on_files(options, DriverCallbacks(terminal, [terminal]))
     del report[ACTIVITY], report[TRACES]
     if terminal.verbose:
         assert isinstance(model, BuiltinModel)

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.fs
 
 from shoal import _core
-from shoal._common.errors import InputError
+from shoal._common.errors import InputError, ResourceError
 from shoal._storage.deadline import Deadline
 from shoal._storage.stores import CHUNK_BYTES, Listing, Store, wrapping_os_errors
 
@@ -76,9 +76,12 @@ class OpenFile:
 
     @functools.cached_property
     def _parquet(self) -> Any:
+        return self._open_parquet(buffer_size=1 << 20, pre_buffer=False)
+
+    def _open_parquet(self, **options: Any) -> Any:
         import pyarrow.parquet
 
-        return self._call(lambda: pyarrow.parquet.ParquetFile(self._file, buffer_size=1 << 20, pre_buffer=False))
+        return self._call(lambda: pyarrow.parquet.ParquetFile(self._file, **options))
 
     def read_at(self, position: int, size: int) -> bytes:
         content: bytes = self._call(self._file.read_at, size, position)
@@ -89,10 +92,16 @@ class OpenFile:
         return [(group.num_rows, group.total_byte_size) for group in groups]
 
     def read_rows(
-        self, groups: Sequence[int] | None, columns: Sequence[str], batch_rows: int, uses_threads: bool
+        self,
+        groups: Sequence[int] | None,
+        columns: Sequence[str],
+        batch_rows: int,
+        uses_threads: bool,
+        prefetches: bool = False,
     ) -> Any:
         """Returns a stream of record batches. None stands for all row groups, and no columns for all columns."""
-        reader, wanted = self._parquet.reader, set(columns)
+        file = self._open_parquet(metadata=self._parquet.metadata, pre_buffer=True) if prefetches else self._parquet
+        reader, wanted = file.reader, set(columns)
         leaves = [i for i, path in enumerate(reader.column_paths) if not wanted or path[0] in wanted]
         schema = pa.schema(field for field in self._parquet.schema_arrow if not wanted or field.name in wanted)
         groups = range(self._parquet.num_row_groups) if groups is None else groups
@@ -145,14 +154,26 @@ class ObjectStore(Store):
         self._stale = set() if artifact.endswith(".json") else self._delete_manifests(self._artifact)
 
     def add(self, local: Path, name: str) -> None:
+        self.put(local, self._overwrite(name).removeprefix(f"{self._root}/"))
+
+    def copy(self, path: str, name: str) -> None:
+        self._write(self._file_system.copy_file, f"{self._root}/{path}", self._overwrite(name))
+
+    def keep(self, name: str) -> None:
+        if f"{self._artifact}/{name}" not in self._stale:
+            raise ResourceError(
+                f"{self.name}: lacks {name}, which another host has stored. Do all reach the same store?"
+            )
+        self._overwrite(name)
+
+    def put(self, local: Path, path: str) -> None:
+        """Uploads a file apart from any artifact."""
+
         def transfer(remote: str) -> None:
             with local.open("rb") as source, self._file_system.open_output_stream(remote, compression=None) as target:
                 self._transfer(source, target)
 
-        self._write(transfer, self._overwrite(name))
-
-    def copy(self, path: str, name: str) -> None:
-        self._write(self._file_system.copy_file, f"{self._root}/{path}", self._overwrite(name))
+        self._write(transfer, f"{self._root}/{path}")
 
     def commit(self) -> None:
         self._delete(self._stale)

@@ -47,6 +47,10 @@ class Store(abc.ABC):
     def copy(self, path: str, name: str) -> None:
         """Adds a file that the store already has, at `path` in another artifact."""
 
+    def keep(self, name: str) -> None:
+        """Adds a file that another host has already put in its place. Only an object store can have such files."""
+        raise NotImplementedError
+
     @abc.abstractmethod
     def commit(self) -> None: ...
 

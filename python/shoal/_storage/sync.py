@@ -12,6 +12,7 @@ from pathlib import Path
 from shoal import _core
 from shoal._common.errors import InputError, NotFoundError, ShoalError
 from shoal._common.reporting import Reporter
+from shoal._storage.pages import is_page_of_other_host
 from shoal._storage.stores import FolderStore, Listing, Store, with_parent
 
 _MODEL, _CHECKPOINTS = "model", "checkpoints"
@@ -23,9 +24,15 @@ class RunFolderSyncer(contextlib.AbstractContextManager["RunFolderSyncer"]):
 
     The local folder starts as a copy of the stored one. `upload` stores what the engine has finished since, and so does
     the end of a `with` block.
+
+    Args:
+        has_page_store: Whether the hosts keep their own pages in the store, so that empty files stand for them here.
     """
 
-    def __init__(self, store: Store, folder: Path, resumes: bool, reporter: Reporter) -> None:
+    def __init__(
+        self, store: Store, folder: Path, resumes: bool, reporter: Reporter, has_page_store: bool = False
+    ) -> None:
+        self._has_page_store = has_page_store
         self.before_upload: Callable[[], object] = lambda: None
         """This hook may raise, if the process has been replaced and must no longer write."""
         self.after_upload: Callable[[list[str]], object] = lambda checkpoints: None
@@ -38,6 +45,11 @@ class RunFolderSyncer(contextlib.AbstractContextManager["RunFolderSyncer"]):
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
             self.upload()
+            if self._has_page_store and error is None:
+                # A checkpoint that was given up leaves the pages of the hosts that had written theirs.
+                for name in _artifacts_in(self._store).keys() - self._stored.keys():
+                    if _is_checkpoint(name):
+                        self._store.remove(name)
         except ShoalError as failure:
             if error is None:
                 raise
@@ -71,6 +83,7 @@ class RunFolderSyncer(contextlib.AbstractContextManager["RunFolderSyncer"]):
             incomplete.append(_MODEL)
         files = {path: each for name in stored if name not in incomplete for path, each in stored[name].items()}
         needed = {path for path in files if path.endswith(".json") or (resumes and _is_checkpoint(path))}
+        needed -= {path for path in needed if self._has_page_store and is_page_of_other_host(path)}
         self._store.download_all({path: files[path] for path in needed}, folder)
         for path in files.keys() - needed:
             with_parent(folder / path).touch()
@@ -83,7 +96,11 @@ class RunFolderSyncer(contextlib.AbstractContextManager["RunFolderSyncer"]):
 
 
 def localize(
-    options: _core.TrainOptions, scratch: Path, reporter: Reporter, store: Store | None = None
+    options: _core.TrainOptions,
+    scratch: Path,
+    reporter: Reporter,
+    store: Store | None = None,
+    has_page_store: bool = False,
 ) -> RunFolderSyncer | None:
     """Points `options.out` and `options.resume_from` at copies in `scratch`, if they are URLs.
 
@@ -91,11 +108,12 @@ def localize(
 
     Args:
         store: The store of an `out` that is no URL, but is to be synced all the same.
+        has_page_store: Whether the engine gets a `PageStore`.
     """
     syncer = None
     if (store := _open_store(options.out, options.timeout) if _core.is_url(options.out) else store) is not None:
         inside = path_within(options.resume_from, options.out)
-        syncer = RunFolderSyncer(store, scratch / "run", options.resume or inside is not None, reporter)
+        syncer = RunFolderSyncer(store, scratch / "run", options.resume or inside is not None, reporter, has_page_store)
         options.out = str(scratch / "run")
         if inside is not None:
             options.resume_from = str(scratch / "run" / inside)
@@ -176,6 +194,9 @@ def _upload_artifact(store: Store, folder: Path, artifact: str, files: Listing, 
     store.begin(artifact)
     for path in sorted(files, key=lambda path: (path.endswith(".json"), -path.count("/"))):
         name = path.removeprefix(artifact).lstrip("/")
+        if is_page_of_other_host(path) and (folder / path).stat().st_size == 0:
+            store.keep(name)
+            continue
         if files[path] in known and (folder / path).stat().st_size <= store.max_copy_bytes:
             # The earlier checkpoint may have been deleted from the store. Any other fault comes again below.
             with contextlib.suppress(ShoalError):

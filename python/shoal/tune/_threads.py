@@ -8,19 +8,30 @@ import json
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from shoal import _core
 from shoal._common.signals import forward_interrupt
-from shoal.tune._trials import Trials
+from shoal._frontends.trial import Listener
 
 _POLL_SECONDS = 0.1
 _SAVING_SECONDS = 60
 
 
+class TrialRunner(Protocol):
+    """What a search calls to run its trials. `Trials` describes the methods."""
+
+    on_gpus: set[int]
+
+    def needs(self, trial: int) -> tuple[str, int, int | None]: ...
+    def prepare(self, trial: int) -> str: ...
+    def run(self, trial: int, cores: int, listen: Listener, gpus: Sequence[str] = ()) -> str: ...
+
+
 def run_in_threads(
     search: _core.Search,
-    trials: Trials,
+    trials: TrialRunner,
     count_cpus: Callable[[], int],
     list_gpus: Callable[[], list[str]],
     context: _core.Context,

@@ -119,7 +119,10 @@ class Tuner:
             try:
                 reporter.log(f"search   {len(search.unfinished())} of {len(configs)} trials to run")
                 if current_cluster():
-                    run_in_threads(search, trials, _cluster_cpus, _cluster_gpus, context)
+                    from shoal.tune._cluster import cache_on_each_node, cluster_cpus, cluster_gpus
+
+                    with cache_on_each_node() as trials.cache:
+                        run_in_threads(search, trials, cluster_cpus, cluster_gpus, context)
                 elif trials.needs_new_processes(reporter):
                     run_in_threads(search, trials, available_cores, visible_gpus, context)
                 else:
@@ -129,17 +132,3 @@ class Tuner:
                 search.close()
             reporter.log(search.table().rstrip())
         return ResultGrid(search, trials)
-
-
-def _cluster_gpus() -> list[str]:
-    """Returns a number for each of the cluster's GPUs. Ray decides which of them a trial gets."""
-    import ray
-
-    return [str(index) for index in range(int(ray.cluster_resources().get("GPU", 0)))]
-
-
-def _cluster_cpus() -> int:
-    import ray
-
-    cluster = current_cluster()
-    return (cluster and cluster.cpus) or int(ray.cluster_resources().get("CPU", 1))

@@ -6,6 +6,7 @@
 
 #include "support/amx_emulator.h"
 #include "support/helpers.h"
+#include "support/simd.h"
 
 namespace shoal::kernels {
 namespace {
@@ -106,7 +107,28 @@ void expect_products(Precision precision, const Cpu& cpu) {
   }
 }
 
-TEST(Matmul, OneDnnAgreesWithAPlainLoop) { expect_products(Precision::kFp32, cpu_of({})); }
+TEST(Matmul, TheDenseKernelAgreesWithAPlainLoop) { expect_products(Precision::kFp32, cpu_of({})); }
+
+TEST_P(Simd, TheBlockedProductAgreesWithAPlainLoop) {
+  BlockedMatmul blocked;
+  for (const auto [rows, inner, columns] : kProductShapes) {
+    for (unsigned form = 0; form < 4; ++form) {
+      const bool adds = form % 2 == 1;
+      const RandomMatrix a(rows, inner, 1, form >= 2);
+      const RandomMatrix b(inner, columns, 2);
+      const RandomMatrix out(rows, columns, 3);
+      const RandomMatrix want(rows, columns, 3);
+      for (std::size_t at = 0; at < rows * columns; ++at) {
+        float& sum = want.at(at / columns, at % columns);
+        if (!adds) sum = 0;
+        for (std::size_t k = 0; k < inner; ++k) sum += a.at(at / columns, k) * b.at(k, at % columns);
+      }
+      blocked.multiply(a.operand, b.matrix, adds, out.matrix);
+      EXPECT_THAT(out.values, Pointwise(testing::NanSensitiveFloatNear(3e-5F), want.values))
+          << "form " << form << ", " << rows << " by " << inner << " by " << columns;
+    }
+  }
+}
 
 TEST(Matmul, SkippingZerosAgreesWithAPlainLoop) { expect_products(Precision::kFp32, cpu_of(kAlwaysSkipping)); }
 
@@ -123,12 +145,14 @@ TEST(Matmul, Int8AgreesWithAPlainLoopOverRoundedValues) {
   expect_products(Precision::kInt8, cpu_of({}));
 }
 
+#ifdef __x86_64__
 TEST(Matmul, AmxAgreesWithAPlainLoopOverRoundedValues) {
   if (!this_cpu().identity.has_bf16) GTEST_SKIP() << "this CPU has no bf16 instructions";
   const AmxEmulator emulator;
   for (const Precision precision : {Precision::kBf16, Precision::kInt8}) expect_products(precision, cpu_of({}, true));
   EXPECT_EQ(AmxEmulator::products() == 0, this_cpu().identity.has_amx);
 }
+#endif
 
 TEST(Matmul, EveryKernelPassesNanOnThroughARelu) {
   const CpuIdentity& identity = this_cpu().identity;

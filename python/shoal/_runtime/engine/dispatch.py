@@ -20,6 +20,7 @@ from shoal._engine.model import Model
 from shoal._engine.observer import Observer
 from shoal._runtime.launchers.external import ExternalLauncher, find_external_launcher
 from shoal._runtime.start_method import FORK, SPAWN, SPAWN_FOR_GPUS, StartMethod, check_forced_fork, choose_start_method
+from shoal._storage.pages import PageStore
 from shoal._storage.sync import local_copy, localize
 
 
@@ -89,16 +90,16 @@ def _train_in_process(
         return observer
 
     with contextlib.ExitStack() as stack:
-        upload = None
+        upload, pages = None, PageStore.of(options, is_first, reporter)
         if _core.is_url(options.out) or _core.is_url(options.resume_from):
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shoal-")))
             if not is_first:
                 options.out = str(scratch / "run") if _core.is_url(options.out) else options.out
                 options.resume_from = "" if _core.is_url(options.resume_from) else options.resume_from
-            elif syncer := localize(options, scratch, reporter):
+            elif syncer := localize(options, scratch, reporter, has_page_store=pages is not None):
                 upload = stack.enter_context(syncer).upload
 
-        run = job.spec.start(reporter, cores, launch, after_checkpoint=upload)
+        run = job.spec.start(reporter, cores, launch, after_checkpoint=upload, pages=pages)
         with announcing_failure(run):
             reporter.verbose &= is_first
             return job.train_and_share(run, make_observer)

@@ -23,6 +23,7 @@ from shoal._runtime.files import DriverFiles, DriverStore
 from shoal._runtime.launchers.base import free_port
 from shoal._runtime.launchers.external import make_launch
 from shoal._runtime.payload import Payload
+from shoal._storage.pages import PageStore
 from shoal._storage.stores import FolderStore, Store
 from shoal._storage.sync import RunFolderSyncer, localize, upload_model
 
@@ -103,6 +104,7 @@ class EngineRunner(TaskRunner):
         """Fetches all that the rank needs. The first rank of a host returns a free port."""
         self._setup, options = setup, setup.spec.options
         self.rank = setup.launched_as or self.rank
+        self._pages = PageStore.of(options, self.rank == 0, self._reporter)
         if self.rank != 0:
             options.out, options.resume_from = setup.folder.path, ""
         if setup.job is None:
@@ -139,7 +141,8 @@ class EngineRunner(TaskRunner):
         launch = make_launch(self.rank, rendezvous)
         with reporter.renaming_errors():
             with syncer or contextlib.nullcontext():
-                run = reporter.run = spec.start(reporter, cores, launch, history, syncer.upload if syncer else None)
+                upload = syncer.upload if syncer else None
+                run = reporter.run = spec.start(reporter, cores, launch, history, upload, pages=self._pages)
                 try:
                     with announcing_failure(run):
                         report = self._train(run, has_begun=history.workers > 0)
@@ -156,7 +159,7 @@ class EngineRunner(TaskRunner):
         self._is_at_url = _core.is_url(options.out)
         # On the run folder's own file system, files can be linked instead of copied.
         folder = Path(self._setup.scratch) if is_shared else scratch
-        self._syncer = localize(options, folder, self._reporter, self._driver_store)
+        self._syncer = localize(options, folder, self._reporter, self._driver_store, self._pages is not None)
         assert self._syncer is not None
         self._syncer.before_upload = functools.partial(self.channel.request, "allow_write")
         self._syncer.after_upload = functools.partial(self.channel.send, "checkpoints_stored")

@@ -6,6 +6,7 @@ import contextlib
 import datetime
 import os
 import socket
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -27,7 +28,7 @@ class ProcessGroup:
     """Joins one worker to PyTorch's default process group, at the `rendezvous` that the last rank offers.
 
     The rendezvous is a port at that rank's `address`. If all workers are children of one process (`sees_all`), it is
-    an anonymous file instead, which no other user can open.
+    on Linux an anonymous file instead, which no other user can open.
     """
 
     def __init__(self, address: str, rank: int, size: int, sees_all: bool = False) -> None:
@@ -36,7 +37,7 @@ class ProcessGroup:
         self.rendezvous, self.has_joined = "", False
         if rank != size - 1 or size == 1:
             return
-        if sees_all:
+        if sees_all and sys.platform == "linux":
             # The file lasts as long as this process, which is never the caller's.
             self.rendezvous = f"/proc/{os.getpid()}/fd/{os.memfd_create('shoal')}"
         else:

@@ -161,11 +161,9 @@ class RayLauncher(Launcher):
         servers = dict(zip(nodes, _core.servers_by_host(self._options.strategy, len(nodes)), strict=True))
         sharing = self._placement.reserve_for_servers(servers)
         counts = collections.Counter(self._addresses)
-        reporter.log(
-            "cluster  "
-            + ", ".join(f"{count} worker{'s' * (count > 1)} on {address}" for address, count in counts.items())
-            + (f"; {sharing} server{'s share' if sharing > 1 else ' shares'} the workers' CPUs" if sharing else "")
-        )
+        places = ", ".join(f"{count} worker{'s' * (count > 1)} on {address}" for address, count in counts.items())
+        shared = f"; {sharing} server{'s share' if sharing > 1 else ' shares'} the workers' CPUs" if sharing else ""
+        reporter.log(Message(f"cluster  {places}; ", self._placement.describe_share(), shared))
 
     def send(self, rank: int, commands: Sequence[Command]) -> None:
         self._call(lambda: self._polls.update({self._actors[rank].poll.remote(commands): rank}))

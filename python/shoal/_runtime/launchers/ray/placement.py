@@ -13,11 +13,15 @@ from shoal import _core
 from shoal._common.errors import Message, Option, ResourceError
 from shoal._common.reporting import Reporter
 from shoal._common.resources import Cluster
+from shoal._compat.ray import is_starting_nodes
 
 Bundle = dict[str, float]
 Slot = tuple[PlacementGroup, int]
 
 _USUAL_JOIN_SECONDS = 60
+_LONGEST_SCALING_SECONDS = 1800
+_AUTOSCALER_SECONDS = 15
+"""An autoscaler has begun to start nodes after so long, if it has any that suit the request."""
 _QUIET_SECONDS = 3
 _PLACING_SECONDS = 1
 
@@ -43,9 +47,8 @@ class Placement:
         """Returns a slot for each worker that there is room for now. The groups are kept until `release`."""
         self._release(self._servers)
         if not self._groups:
-            self.bundle = {"CPU": self._cpus_for_each(most), **({"GPU": 1} if self._use_gpu else {})}
-            needed = self._request([self.bundle] * least)
-            self._await(needed, least, reporter, check)
+            self.bundle = {"CPU": self._cpus_for_each(least, most), **({"GPU": 1} if self._use_gpu else {})}
+            needed = self._await(least, reporter, check)
             self._slots = [(needed, index) for index in range(least)]
             self._waiting = [self._request([self.bundle]) for _ in range(most - least)]
         has_room = min(most, _count_room(self.bundle, _nodes())) - len(self._slots)
@@ -92,28 +95,53 @@ class Placement:
         self._groups.append(placement_group(bundles, "PACK"))
         return self._groups[-1]
 
-    def _cpus_for_each(self, most: int) -> int:
+    def _cpus_for_each(self, least: int, most: int) -> int:
         if self._options.resources.threads:
             return self._options.resources.threads
         nodes = _nodes()
         servers = sum(_core.servers_by_host(self._options.strategy, 1))
         wanted = ((self._cluster.cpus or 0) - servers) // most
+        if _count_room({"CPU": 1}, nodes) < least and not self._cluster.is_own:
+            # The nodes are yet to come, and an autoscaler picks them by what is asked for.
+            return max(wanted, 1)
         return next((cpus for cpus in range(wanted, 1, -1) if _count_room({"CPU": cpus}, nodes) >= most), 1)
 
-    def _await(self, group: PlacementGroup, least: int, reporter: Reporter, check: Callable[[], None]) -> None:
-        """Waits for the group. A cluster that is too small gets time to grow, and a busy one to finish other work."""
-        options, began_at, has_told = self._options, time.monotonic(), False
+    def _await(self, least: int, reporter: Reporter, check: Callable[[], None]) -> PlacementGroup:
+        """Returns a group for `least` workers, once Ray has placed it.
+
+        A cluster that is too small gets time to grow, and a busy one to finish other work.
+        """
+        options, told = self._options, ""
+        began_at = requested_at = looked_at = scaling_at = time.monotonic()
         to_grow = 0 if self._cluster.is_own else options.join_timeout or min(options.timeout, _USUAL_JOIN_SECONDS)
+        group = self._request([self.bundle] * least)
         while not _placed([group], 1, 0.2):
             check()
-            waited = time.monotonic() - began_at
-            is_busy = _count_room(self.bundle, _nodes()) >= least
+            now, is_busy = time.monotonic(), _count_room(self.bundle, _nodes()) >= least
+            if not is_busy and not self._cluster.is_own and now > looked_at + _QUIET_SECONDS:
+                looked_at, scaling_at = now, now if is_starting_nodes() else scaling_at
             longest_wait = (options.join_timeout or options.timeout) if is_busy else to_grow
-            if waited > longest_wait:
-                raise ResourceError(self._describe_lack(least, longest_wait))
-            if waited > _QUIET_SECONDS and not has_told:
-                reporter.log(f"waiting  up to {longest_wait:g} s for {self._describe(least)} on the cluster")
-                has_told = True
+            waits_for = f"{self._describe(least)} on the cluster"
+            if scaling_at > began_at and not options.join_timeout and now < scaling_at + longest_wait:
+                longest_wait = max(longest_wait, _LONGEST_SCALING_SECONDS)
+                waits_for = f"the autoscaler's nodes, with {self._describe(least)}"
+            if now > began_at + longest_wait:
+                raise ResourceError(self._describe_lack(least, max(longest_wait, round(scaling_at - began_at))))
+            if now > began_at + _QUIET_SECONDS and waits_for != told:
+                reporter.log(f"waiting  up to {longest_wait:g} s for {(told := waits_for)}")
+            can_ask_less = self.bundle["CPU"] > 1 and not options.resources.threads and not is_busy
+            if can_ask_less and now > max(requested_at, scaling_at) + _AUTOSCALER_SECONDS:
+                self._release(self._groups)
+                self.bundle["CPU"] //= 2
+                group, requested_at = self._request([self.bundle] * least), now
+        return group
+
+    def describe_share(self) -> Message:
+        """Says what each worker has, and how to give it more if nobody has chosen that."""
+        has_chosen = self._cluster.cpus or self._options.resources.threads
+        return Message(
+            f"each has {self._describe(1)}", *([] if has_chosen else [", and ", Option("--threads"), " gives more"])
+        )
 
     def _describe(self, workers: int) -> str:
         return " and ".join(_counted(amount * workers, name) for name, amount in self.bundle.items())

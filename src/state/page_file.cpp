@@ -1,0 +1,52 @@
+#include "state/page_file.h"
+
+#include <fmt/format.h>
+
+#include <charconv>
+
+namespace shoal {
+namespace {
+
+Shape shape_of_page(std::size_t rows, std::size_t vectors, std::size_t width, std::size_t extra) {
+  return extra == 0 ? Shape{rows, vectors, width} : Shape{rows, vectors * width + extra};
+}
+
+}  // namespace
+
+std::string name_of_page(std::size_t table, std::size_t host, std::size_t extension, std::size_t number) {
+  return fmt::format("table-{}-host{}-{:02}-{:05}.safetensors", table, host, extension, number);
+}
+
+std::size_t writer_of(const std::string& name) {
+  const std::string_view before = name.starts_with("table-") ? "-host" : "model/table-";
+  const std::size_t at = name.find(before);
+  std::uint32_t writer = 0;
+  if (at != std::string::npos && !name.starts_with("user/"))
+    std::from_chars(name.data() + at + before.size(), name.data() + name.size(), writer);
+  return writer;
+}
+
+std::string name_in_store(const fs::path& folder, const std::string& name) {
+  return "checkpoints" / (folder / name).parent_path().filename() / name;
+}
+
+bool is_placeholder(const fs::path& path) {
+  const std::optional<FileStatus> status = FileStatus::of(path);
+  return status && status->size == 0;
+}
+
+std::uint64_t write_page(File file, const SavedTable& table, const Page& page) {
+  const std::size_t rows = page.keys.size();
+  const std::vector<TensorView> tensors = {
+      {"keys", {rows}, page.keys},
+      {"values", shape_of_page(rows, table.vectors, table.width, table.extra), page.weights}};
+  return write_safetensors(std::move(file), tensors);
+}
+
+void read_page(const fs::path& path, const Json& table, std::size_t rows, const PageSink& use) {
+  const SafetensorsFile file(path, std::nullopt);
+  const Shape shape = shape_of_page(rows, table.at("vectors"), table.at("width"), table.value<std::size_t>("extra", 0));
+  use({file.integers("keys", {rows}), file.floats("values", shape)});
+}
+
+}  // namespace shoal
