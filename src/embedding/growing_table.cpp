@@ -198,6 +198,12 @@ void GrowingTable::take_snapshot() {
   }
 }
 
+std::pair<std::uint64_t, std::uint64_t> GrowingTable::logged_and_all_bytes() const {
+  std::uint64_t logged = 0;
+  for (const Shard& shard : shards_) logged += shard.next_stamp - shard.snapshot_stamp;
+  return {logged * record_bytes_, rows({0, shards()}) * record_bytes_};
+}
+
 std::uint64_t GrowingTable::copy_snapshot_record(const Shard& shard, std::size_t place, std::uint64_t since,
                                                  std::byte* record) const {
   std::byte* row = row_in(shard.chunks, place);

@@ -55,6 +55,8 @@ class GrowingTable final : public EmbeddingTable {
 
   /// Makes the present rows the snapshot. Call it while nobody else uses the table.
   void take_snapshot();
+  /// Returns the bytes of the records in the log, and of all records. Call it while nobody changes the table.
+  std::pair<std::uint64_t, std::uint64_t> logged_and_all_bytes() const;
   /// Passes the snapshot's rows to `use`, with all their values. One thread at a time may call it, and not during
   /// `take_snapshot`.
   void read_snapshot(ReadMode read_mode, const PageSink& use);

@@ -67,6 +67,21 @@ bool ParameterStore::has_remote_rows() const {
   });
 }
 
+bool ParameterStore::has_large_log() const {
+  constexpr std::uint64_t kSmallBytes = 64U << 20U;
+  constexpr std::uint64_t kTablesPerLog = 10;
+  std::uint64_t logged = 0;
+  std::uint64_t all = 0;
+  for (const auto& table : tables_) {
+    for (const auto& [part, rows] : table->parts) {
+      const auto [own_logged, own_all] = rows.logged_and_all_bytes();
+      logged += own_logged;
+      all += own_all;
+    }
+  }
+  return logged > std::max(kSmallBytes, all / kTablesPerLog);
+}
+
 void ParameterStore::TableShards::put(const Page& page, std::size_t row_size) {
   constexpr std::size_t kAhead = 16;
   const Sharding sharding{shard_hosts.size(), format.shape().mask};

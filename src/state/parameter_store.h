@@ -48,6 +48,9 @@ class ParameterStore {
 
   /// Returns whether some table rows are not on the first host.
   bool has_remote_rows() const;
+  /// Returns whether so many of this host's rows have changed since the last snapshot that their copies cost much
+  /// memory.
+  bool has_large_log() const;
 
   /// Fills the tables with their initial rows. Call either this or `restore`, once all parts are allocated.
   void initialize();

@@ -188,8 +188,11 @@ void SnapshotManager::on_pause(const Position& position, bool is_milestone) {
   const bool has_snapshot =
       restart_state_.restore_point && restart_state_.restore_point->snapshot->steps == position.steps;
   if (stops) interruption_.defer(INFINITY);
-  if (saves || grows || has_snapshot || (setup_.expects_restarts && interval_.is_due() && !checkpointer.is_busy()))
-    take_snapshot(position);
+  // Only a new snapshot empties the log, even if training must first wait for a checkpoint. The other hosts' shards
+  // change as fast as this one's.
+  const bool is_due = exchange_.parameter_store().has_large_log() ||
+                      (setup_.expects_restarts && interval_.is_due() && !checkpointer.is_busy());
+  if (saves || grows || has_snapshot || is_due) take_snapshot(position);
   if (saves) take_checkpoint();
   if (!stops && !grows) return;
   await_last_checkpoint();

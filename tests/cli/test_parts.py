@@ -19,11 +19,11 @@ def write_parts(*arguments, parts=3):
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.csv.gz", "rows.parquet"])
 def test_the_parts_of_predictions_follow_one_another(run, clicks, name):
-    rows = pd.read_csv(clicks, dtype=str, nrows=3000).assign(note='a "cell"\nof two lines', id=range(3000))
+    rows = pd.read_csv(clicks, dtype=str).assign(note='a "cell"\nof two lines', id=range(12_000))
     rows.to_parquet(name, row_group_size=500) if name.endswith("parquet") else rows.to_csv(name, index=False)
     command("predict", run, name, "--keep", "id", "--out", "whole.csv")
     parts = write_parts("predict", run, name, "--keep", "id")
-    assert all(len(part) > 500 for part in parts) != name.endswith(".gz")
+    assert all(len(part) > 1000 for part in parts)
     np.testing.assert_allclose(pd.concat(parts).to_numpy(float), pd.read_csv("whole.csv"), atol=1e-6, rtol=0)
 
 

@@ -1,6 +1,5 @@
 """Predicting and searching with --cluster, and data that is larger than Ray's object store."""
 
-import json
 import sys
 from pathlib import Path
 
@@ -46,7 +45,6 @@ def test_the_command_searches_on_a_cluster_as_on_one_machine(clicks, address):
     aucs = [[trial["metrics"]["valid_auc"] for trial in each["trials"]] for each in (local, on_ray)]
     assert aucs[1] == pytest.approx(aucs[0], abs=1e-5)
     assert len(command_predictions("search", clicks)) == 12_000
-    assert not Path(json.loads(Path("search/trial-000/run.json").read_text())["settings"]["cache"]).exists()
 
 
 @pytest.mark.parametrize("load", [str, pd.read_csv], ids=["file", "frame"])

@@ -37,11 +37,11 @@ def run_tasks(
             slots = placement.reserve(1, count, reporter, lambda: None)
             needs = {"num_cpus": placement.bundle["CPU"], "num_gpus": placement.bundle.get("GPU", 0)}
             while waiting or running:
-                for slot in [each for each in slots if each not in [used for _, used in running.values()]][
-                    : len(waiting)
-                ]:
+                taken = [slot for _, slot in running.values()]
+                for slot in [each for each in slots if each not in taken][: len(waiting)]:
                     task = remote.options(scheduling_strategy=PlacementGroupSchedulingStrategy(*slot), **needs)
-                    running[task.remote(waiting[0])] = waiting.popleft(), slot
+                    number = waiting.popleft()
+                    running[task.remote(number)] = number, slot
                 for call in ray.wait(list(running), timeout=1)[0]:
                     result = ray.get(call)
                     yield running.pop(call)[0], result
