@@ -82,7 +82,7 @@ lint-release: .venv/ready ## Check the Dockerfile and the release workflow with 
 	.venv/actionlint/bin/actionlint .github/workflows/release.yml
 
 chaos: python ## Train 1,000 times while workers, servers, drivers and links fail
-	$(BIN)/pytest tests/test_chaos.py -m '' -n $$((3 * $(JOBS)))
+	$(BIN)/pytest tests/test_chaos.py -m '' -n $$((3 * $(JOBS))) -o tmp_path_retention_policy=failed
 
 fuzz: ## Run each fuzzer for FUZZ_SECONDS, under ASan and UBSan
 	@scripts/system-packages build fuzz

@@ -1,6 +1,8 @@
 """Seeded runs in which things keep failing. `make test` takes the first few seeds, and `make chaos` all."""
 
 import contextlib
+import hashlib
+import json
 import os
 import random
 import re
@@ -35,6 +37,15 @@ def rows(tmp_path_factory):
     path = tmp_path_factory.mktemp("data") / "rows.csv"
     command("synth", "--rows", 40_000, "--out", path)
     return path
+
+
+@pytest.fixture(scope="module")
+def steady_runs(tmp_path_factory, worker_id):
+    """A folder that all of pytest's processes share."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "steady-runs"
+    folder.mkdir(exist_ok=True)
+    return folder
 
 
 class Job:
@@ -137,6 +148,25 @@ def strike(job, chance):
     return kind
 
 
+def summary_of(run):
+    model, record = outcome(run)
+    files = {str(name): hashlib.sha256(content).hexdigest() for name, content in model.items()}
+    return {"files": files, "record": record, "epochs": [[epoch["step"], epoch["rows"]] for epoch in record[0]]}
+
+
+def steady_run(stack, arguments, hosts, known):
+    """Returns the seconds and the summary of the job when nothing fails. Many seeds have the same job."""
+    job = [str(word) for word in (*arguments, hosts) if not str(word).endswith("rows.csv")]
+    path = known / hashlib.sha256(" ".join(job).encode()).hexdigest()
+    if not path.exists():
+        steady = Job(stack, arguments, hosts, "steady")
+        wait_until(lambda: "strategy " in steady.log())
+        began = time.monotonic()
+        assert steady.tend(DEADLINE_SECONDS), steady.log()
+        Path(write("steady.json", json.dumps([time.monotonic() - began, summary_of("steady")]))).rename(path)
+    return json.loads(path.read_text())
+
+
 def shared_memory():
     return sorted(os.listdir("/dev/shm")), Path("/proc/sysvipc/shm").read_text()
 
@@ -144,7 +174,7 @@ def shared_memory():
 @pytest.mark.parametrize(
     "seed", [pytest.param(seed, marks=[pytest.mark.chaos] * (seed >= SEEDS_IN_CI)) for seed in range(1000)]
 )
-def test_a_run_survives(rows, seed):
+def test_a_run_survives(rows, steady_runs, seed):
     chance = random.Random(seed)
     pair = chance.choice(PAIRS)
     hosts = chance.choice([(0, 1, 2), (0, 1, 2, 1)]) if seed % 3 == 1 else ()
@@ -182,12 +212,7 @@ def test_a_run_survives(rows, seed):
 
     before = shared_memory()
     with contextlib.ExitStack() as stack:
-        steady = Job(stack, arguments, hosts, "steady")
-        wait_until(lambda: "strategy " in steady.log())
-        began = time.monotonic()
-        assert steady.tend(DEADLINE_SECONDS), steady.log()
-        seconds = time.monotonic() - began
-
+        seconds, steady = steady_run(stack, arguments, hosts, steady_runs)
         job, blows = Job(stack, arguments, hosts, "run"), []
         for _ in range(chance.randint(2, 5)):
             # Most blows wait until the run trains again.
@@ -207,7 +232,6 @@ def test_a_run_survives(rows, seed):
     assert "damaged" not in job.log()
     assert not list(Path("run").rglob(".*"))
     if "ps-async" in pair or ":" in workers:
-        epochs = [[(epoch["step"], epoch["rows"]) for epoch in outcome(run)[1][0]] for run in ("run", "steady")]
-        assert epochs[0] == epochs[1], job.log()
+        assert summary_of("run")["epochs"] == steady["epochs"], job.log()
     else:
-        assert outcome("run") == outcome("steady"), job.log()
+        assert summary_of("run") == steady, job.log()
