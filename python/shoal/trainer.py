@@ -16,7 +16,7 @@ from shoal._common.errors import InputError
 from shoal._common.gpus import check_gpus
 from shoal._common.options import Owner, argument_names, default_of, flags_of
 from shoal._common.reporting import reporting
-from shoal._common.resources import core_limit, current_cluster
+from shoal._common.resources import core_limit, current_cluster, shared_folder
 from shoal._data.config import TRAIN, VALID, DataConfig, DatasetConfig, DatasetConfigMixin
 from shoal._data.preprocessors import Preprocessor
 from shoal._data.training_sets import OPTIONS, TrainingSets
@@ -363,9 +363,9 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         resume = trial.is_kept and trial.arguments.get("keep_checkpoints") != 0
         # Rows are shared only on this machine, where a lost worker needs no checkpoint.
         changes: dict[str, Any] = {"keep_checkpoints": 0} if trial.shared_rows is not None and not trial.is_kept else {}
-        if trial.cache:
+        if shared_folder():
             reading = as_dict("dataset_options", trial.arguments.get("dataset_options"))
-            changes["dataset_options"] = {**reading, "cache": reading.get("cache") or trial.cache}
+            changes["dataset_options"] = {**reading, "cache": reading.get("cache") or shared_folder()}
         trainer = cls._for_trial(trial, reporter, resume, **changes)
         trainer._options.invocation = cls(**trial.arguments)._invocation()
         return dict(json.loads(_core.outcome_of(json.dumps(as_json(trainer.run().report)))))

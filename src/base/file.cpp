@@ -119,10 +119,14 @@ File File::open_pipe(const fs::path& path) {
   return file;
 }
 
-File File::temporary(const fs::path& folder) {
+fs::path folder_for_large_files() {
   const char* chosen = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe): nothing sets it
-  const fs::path usual = access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
-  const fs::path place = !folder.empty() ? folder : chosen != nullptr && *chosen != '\0' ? fs::path(chosen) : usual;
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  return access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+}
+
+File File::temporary(const fs::path& folder) {
+  const fs::path place = folder.empty() ? folder_for_large_files() : folder;
   std::string path = place / ".shoal-XXXXXX";
   File file(mkostemp(path.data(), O_CLOEXEC), fmt::format("a temporary file in {}", place.string()));
   if (file.fd_ < 0) fail("write", file.name_);

@@ -19,6 +19,9 @@ namespace fs = std::filesystem;
 /// Returns a path in a form that is safe to print in a message.
 std::string shown(const fs::path& path);
 
+/// Returns TMPDIR, or else /var/tmp, which is less often in memory than /tmp.
+fs::path folder_for_large_files();
+
 /// Owns an open file descriptor. Every failure throws an error that names the file, which is an `InputError` if the
 /// path is to blame.
 class File {
@@ -31,8 +34,7 @@ class File {
   static File open_folder(const fs::path& path);
   /// Opens any path for which `is_pipe` is true.
   static File open_pipe(const fs::path& path);
-  /// Creates a file without a name, to write and read. With an empty `folder`, the file is in TMPDIR or else in
-  /// /var/tmp, which is less often in memory than /tmp.
+  /// Creates a file without a name, to write and read. An empty `folder` is `folder_for_large_files`.
   static File temporary(const fs::path& folder);
 
   File(File&& other) noexcept : fd_(std::exchange(other.fd_, -1)), name_(std::move(other.name_)) {}

@@ -41,6 +41,18 @@ class Hosts {
   std::vector<std::string> all_gather(std::string_view message) const {
     return all_to_all(std::vector(count(), message));
   }
+  /// Does one round of an exchange in which a host that has nothing more sends empty messages, until all do. It passes
+  /// the other messages to `use`, and returns whether there were any.
+  template <typename Use>
+  bool exchange_round(const std::vector<std::string_view>& outgoing, const Use& use) const {
+    bool goes_on = false;
+    for (const std::string& message : all_to_all(outgoing)) {
+      if (message.empty()) continue;
+      goes_on = true;
+      use(Reader(message));
+    }
+    return goes_on;
+  }
   /// Sends a message to the first host, which alone gets the messages of all.
   std::vector<std::string> gather(std::string_view message) const {
     std::vector<std::string_view> outgoing(count());

@@ -144,17 +144,17 @@ void punch_hole(int fd, Range bytes) {
             static_cast<off_t>(bytes.size()));
 }
 
-std::string host_identity() {
-  std::string identity;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> identity;
-  // Pods that use their node's network still have memory limits and files of their own.
-  for (const char* kind : {"/proc/self/ns/net", "/proc/self/ns/ipc", "/proc/self/ns/mnt"}) {
-    std::error_code error;
-    const std::string space = std::filesystem::read_symlink(kind, error);
-    if (identity.empty() || error) return "";
-    identity += space;
-  }
-  return identity;
+std::string machine_identity() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  std::error_code error;
+  const std::string network = std::filesystem::read_symlink("/proc/self/ns/net", error);
+  return boot.empty() || error ? "" : boot + network;
+}
+
+std::string container_identity() {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/ns/ipc", ignored);
 }
 
 std::string local_socket_path(const std::string& name) { return '\0' + name; }

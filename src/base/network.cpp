@@ -85,11 +85,13 @@ std::string with_port(const std::string& address, int port) {
   return is_ipv6(address) ? fmt::format("[{}]:{}", address, port) : fmt::format("{}:{}", address, port);
 }
 
-std::string host_identity() {
-  const std::string identity = os::host_identity();
+std::string machine_identity() {
+  const std::string identity = os::machine_identity();
   // What cannot be told is taken to be another host, which is slower but right.
   return identity.empty() ? fmt::format("{} {}", getpid(), std::random_device()()) : identity;
 }
+
+std::string host_identity() { return machine_identity() + os::container_identity(); }
 
 std::map<std::string, std::string> own_addresses() {
   std::map<std::string, std::string> interfaces;

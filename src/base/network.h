@@ -18,7 +18,10 @@ std::string any_address(const std::string& like);
 /// Formats an address and a port, as in "10.0.0.1:29500" or "[::1]:29500".
 std::string with_port(const std::string& address, int port);
 
-/// Returns a text that is equal for processes that share a kernel, a network and a container.
+/// Returns a text that is equal for processes that share both a kernel and a network.
+std::string machine_identity();
+/// Returns a text that is equal for those of them that may also share memory, which pods on their node's network may
+/// not.
 std::string host_identity();
 /// Returns the name of the network interface of each of this host's addresses.
 std::map<std::string, std::string> own_addresses();

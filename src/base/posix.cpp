@@ -124,13 +124,15 @@ void read_ahead(int /*fd*/, Range /*bytes*/) {}
 
 void punch_hole(int /*fd*/, Range /*bytes*/) {}
 
-std::string host_identity() {
+std::string machine_identity() {
   std::array<char, 256> name{};
   if (gethostname(name.data(), name.size() - 1) != 0) return "";
   std::string identity = name.data();
   for (const auto& [address, interface] : own_addresses()) identity += " " + address;
   return identity;
 }
+
+std::string container_identity() { return ""; }
 
 // The path has room for only about a hundred bytes, which TMPDIR may use up.
 std::string local_socket_path(const std::string& name) { return "/tmp/" + name; }

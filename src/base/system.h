@@ -56,9 +56,10 @@ void read_ahead(int fd, Range bytes);
 /// Frees the disk space of `bytes` of a file, where the file system can punch holes.
 void punch_hole(int fd, Range bytes);
 
-/// Returns a text that is equal for processes that may be taken for one host: they share a kernel, a network and a
-/// container. It is empty if that cannot be told.
-std::string host_identity();
+/// Returns a text that is equal for processes that share a kernel and a network. It is empty if that cannot be told.
+std::string machine_identity();
+/// Returns a text that is equal for those processes of a machine that may share memory.
+std::string container_identity();
 /// Returns the address for a Unix socket called `name`. One that starts with a zero byte is in no file system.
 std::string local_socket_path(const std::string& name);
 

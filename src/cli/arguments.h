@@ -50,7 +50,7 @@ struct ScoringCommand {
   bool is_part =
       false;            ///< Whether `out` is a folder, in which the command writes only the part that the options name.
   std::string cluster;  ///< If this is set, the Python package has each worker on Ray write one part.
-  std::vector<std::string> arguments_of_part;  ///< These are the arguments that those workers have in common.
+  std::vector<std::string> worker_arguments;  ///< These are the arguments that those workers have in common.
 };
 
 /// Asks for a model's prediction for each row: `shoal predict`.

@@ -39,7 +39,7 @@ void resolve_parts(ScoringCommand& command, const Names& arguments) {
     if (!are_paths && (flag == "--cluster" || flag == "--workers")) {
       i += flag == word ? 1 : 0;
     } else {
-      command.arguments_of_part.push_back(word);
+      command.worker_arguments.push_back(word);
     }
   }
 }

@@ -16,9 +16,13 @@ namespace shoal {
 ProcessGroup::ProcessGroup(const Launch& launch, const std::string& version, const nlohmann::json& settings,
                            Deadlines deadlines, Context context, bool has_devices)
     : rank_(launch.rank), context_(context) {
-  Rendezvous rendezvous = join_rendezvous(
-      launch, {{"version", version}, {"settings", settings}, {"host", host_identity()}, {"cores", os::allowed_cores()}},
-      deadlines.join, context);
+  Rendezvous rendezvous = join_rendezvous(launch,
+                                          {{"version", version},
+                                           {"settings", settings},
+                                           {"machine", machine_identity()},
+                                           {"host", host_identity()},
+                                           {"cores", os::allowed_cores()}},
+                                          deadlines.join, context);
   const nlohmann::json join_requests = rendezvous.join_requests;
   access_.secret = rendezvous.secret;
   control_ = std::make_unique<ControlChannel>(std::move(rendezvous), rank_, deadlines.watchdog);
@@ -60,7 +64,7 @@ void ProcessGroup::group_ranks_by_host(const nlohmann::json& join_requests, bool
     const std::size_t host = numbers.try_emplace(join_request[host_key], ranks.size()).first->second;
     if (host == ranks.size()) ranks.emplace_back();
     ranks[host].push_back(join_request["rank"]);
-    if (join_request["host"] != own["host"]) continue;
+    if (join_request.value("machine", "") != own["machine"]) continue;
     local_rank_ += join_request["rank"] < rank_ ? 1 : 0;
     if (join_request[host_key] == own[host_key]) {
       cores.merge(join_request["cores"].get<std::set<int>>());

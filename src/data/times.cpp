@@ -7,7 +7,16 @@
 #ifndef __clang__
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
+// For Arm, GCC 12 sees an overflow in the library's reading of numbers, which has none.
+#ifndef __clang__
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wstringop-overflow"
+#endif
 #include <date/date.h>
+#ifndef __clang__
+#pragma GCC diagnostic pop
+#endif
+
 #pragma GCC diagnostic pop
 #include <fmt/format.h>
 

@@ -586,7 +586,9 @@ void declare_worker_options(TableBuilder& declare) {
   declare("--join-timeout SECONDS", SHOAL_MEMBER(join_timeout),
           "Wait so many seconds for all ranks, or for room on Ray [60]")
       .above(0)
-      .details("The default is the timeout, if that is less, and longer while Ray's autoscaler starts nodes. See [Hosts](hosts.md) and [Ray](ray.md#workers).");
+      .details(
+          "The default is the timeout, if that is less, and longer while Ray's autoscaler starts nodes. See "
+          "[Hosts](hosts.md) and [Ray](ray.md#workers).");
 }
 
 void declare_strategy_options(TableBuilder& declare) {

@@ -30,6 +30,7 @@ std::vector<std::size_t> servers_by_host(const StrategyOptions& options, std::si
 
 void bind_folders(nb::module_& module) {
   module.def("files_of", files_of, "data"_a);
+  module.def("folder_for_large_files", [] { return folder_for_large_files().string(); });
   module.def("is_url", is_url, "place"_a);
   module.def("without_secrets", without_secrets, "place"_a);
   module.def(

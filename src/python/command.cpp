@@ -90,16 +90,16 @@ void bind_cluster_commands(nb::module_& module) {
       .def_ro("out", &cli::ScoringCommand::out)
       .def_prop_ro("resources", [](const cli::ScoringCommand& self) { return self.options.resources; })
       .def_prop_ro("uses_gpu", [](const cli::ScoringCommand& self) { return self.options.device == "cuda"; })
-      .def_prop_ro("arguments_of_part", [](const cli::ScoringCommand& self) {
+      .def_prop_ro("worker_arguments", [](const cli::ScoringCommand& self) {
         std::vector<nb::bytes> words;
-        words.reserve(self.arguments_of_part.size());
-        for (const std::string& word : self.arguments_of_part) words.push_back(to_bytes(word));
+        words.reserve(self.worker_arguments.size());
+        for (const std::string& word : self.worker_arguments) words.push_back(to_bytes(word));
         return words;
       });
   module.def("name_of_part", name_of_part, "part"_a, "parts"_a);
   module.def(
-      "make_parts_folder", [](const std::string& folder, int parts) { make_parts_folder(folder, parts); }, "folder"_a,
-      "parts"_a);
+      "make_parts_folder", [](const std::string& folder, int parts) { make_parts_folder(folder, parts, true); },
+      "folder"_a, "parts"_a);
 
   nb::class_<cli::TuneCommand>(module, "TuneCommand")
       .def_static("find", find_alternative<cli::TuneCommand>, "arguments"_a)

@@ -31,7 +31,7 @@ Json read_manifest_at(const fs::path& path) {
 /// Calls `use` with a file of a checkpoint or, if that is a placeholder, with a copy from the store.
 void with_file(const fs::path& folder, const std::string& name, const PageStore* store,
                const std::function<void(const fs::path&)>& use) {
-  if (store == nullptr || writer_of(name) == 0 || !is_placeholder(folder / name)) return use(folder / name);
+  if (store == nullptr || shard_of_file(name) == 0 || !is_placeholder(folder / name)) return use(folder / name);
   const std::unique_ptr<StagedPath> scratch = make_scratch_folder("");
   if (!store->download(name_in_store(folder, name), scratch->path() / "page"))
     throw_damaged(folder / name, "the object store does not have it");
@@ -48,10 +48,11 @@ bool Checkpoint::is_in(const fs::path& folder) {
 Checkpoint Checkpoint::open(const fs::path& folder, const Context& context, const CheckpointAccess& access) {
   try {
     Checkpoint checkpoint(folder, read_manifest_at(folder / kCheckpointManifest), access.store);
+    checkpoint.has_deferred_checks_ = access.defers_checks;
     for (const auto& [name, checksum] : checkpoint.entry("files").items()) {
       throw_if_cancelled(context);
       if (leads_outside(name)) throw_damaged(folder / kCheckpointManifest, "it names a file outside its folder");
-      if (access.defers_checks && writer_of(name) > 0) continue;
+      if (access.defers_checks && shard_of_file(name) > 0) continue;
       std::uint64_t found = 0;
       with_file(folder, name, access.store.get(), [&](const fs::path& path) { found = checksum_of_file(path); });
       if (checksum == in_hex(found)) continue;

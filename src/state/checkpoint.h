@@ -11,7 +11,7 @@ namespace shoal {
 /// Says how the first host gets at the files that other hosts wrote for a checkpoint.
 struct CheckpointAccess {
   std::shared_ptr<const PageStore> store{};
-  /// If this is set, opening does not read those files. A `CheckpointShare` must then check them.
+  /// If this is set, opening does not read those files. A `CheckpointReadPlan` must then check them.
   bool defers_checks = false;
 };
 
@@ -26,6 +26,7 @@ class Checkpoint {
   static Checkpoint open(const fs::path& folder, const Context& context, const CheckpointAccess& access = {});
 
   const fs::path& folder() const { return folder_; }
+  bool has_deferred_checks() const { return has_deferred_checks_; }
   std::uint64_t steps() const { return manifest_.at("steps"); }
   /// Returns what was given to `CheckpointWriter::add_entry` under `key`.
   const Json& entry(const char* key) const { return manifest_.at(key); }
@@ -51,6 +52,7 @@ class Checkpoint {
   fs::path folder_;
   Json manifest_;
   std::shared_ptr<const PageStore> store_;
+  bool has_deferred_checks_ = false;
 };
 
 /// Thrown when a file of a checkpoint is missing or does not match its checksum.

@@ -99,7 +99,7 @@ void CheckpointWriter::add_model(const std::function<void(const fs::path&)>& sav
   std::vector<FileTask> tasks;
   for (const fs::path& file : files) {
     const std::string name = std::string(kModelPrefix) + file.filename().native();
-    tasks.push_back({writer_of(name) % hosts_, {name}});
+    tasks.push_back({shard_of_file(name) % hosts_, {name}});
     // All models of a run may link to one file of statistics.
     std::error_code ignored;
     if (previous_ != nullptr && fs::equivalent(previous_->folder_ / name, file, ignored)) shared_.insert(name);
@@ -174,7 +174,7 @@ void CheckpointWriter::add_parity() {
   // Files of different kinds are replaced at different times, so they do not share a parity. Nor do those of different
   // hosts, so that each host reads only its own.
   std::map<std::pair<std::string, std::size_t>, std::vector<std::string>> groups;
-  for (const std::string& name : uncovered) groups[{kind_of(name), writer_of(name) % hosts_}].push_back(name);
+  for (const std::string& name : uncovered) groups[{kind_of(name), shard_of_file(name) % hosts_}].push_back(name);
   std::vector<FileTask> tasks;
   tasks.reserve(groups.size());
   for (const auto& [key, names] : groups) tasks.push_back({key.second, names, parity_name(names[0], key.second)});

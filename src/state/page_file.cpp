@@ -17,7 +17,7 @@ std::string name_of_page(std::size_t table, std::size_t host, std::size_t extens
   return fmt::format("table-{}-host{}-{:02}-{:05}.safetensors", table, host, extension, number);
 }
 
-std::size_t writer_of(const std::string& name) {
+std::size_t shard_of_file(const std::string& name) {
   const std::string_view before = name.starts_with("table-") ? "-host" : "model/table-";
   const std::size_t at = name.find(before);
   std::uint32_t writer = 0;

@@ -30,8 +30,9 @@ struct PageFile {
 
 /// Returns the name of page `number` among those that a host other than the first writes for a table.
 std::string name_of_page(std::size_t table, std::size_t host, std::size_t extension, std::size_t number);
-/// Returns the host that wrote a page, or the number of a part of the model's tables. It is 0 for any other file.
-std::size_t writer_of(const std::string& name);
+/// Returns the number of the shard of the rows that a file holds: its host for a page, and its own number for a part of
+/// the model. It is 0 for any other file.
+std::size_t shard_of_file(const std::string& name);
 /// Returns what a `PageStore` calls a file of the checkpoint in `folder`.
 std::string name_in_store(const fs::path& folder, const std::string& name);
 bool is_placeholder(const fs::path& path);

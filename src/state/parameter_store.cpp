@@ -67,7 +67,7 @@ bool ParameterStore::has_remote_rows() const {
   });
 }
 
-bool ParameterStore::has_large_log() const {
+bool ParameterStore::has_large_undo_log() const {
   constexpr std::uint64_t kSmallBytes = 64U << 20U;
   constexpr std::uint64_t kTablesPerLog = 10;
   std::uint64_t logged = 0;

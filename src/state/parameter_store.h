@@ -50,7 +50,7 @@ class ParameterStore {
   bool has_remote_rows() const;
   /// Returns whether so many of this host's rows have changed since the last snapshot that their copies cost much
   /// memory.
-  bool has_large_log() const;
+  bool has_large_undo_log() const;
 
   /// Fills the tables with their initial rows. Call either this or `restore`, once all parts are allocated.
   void initialize();

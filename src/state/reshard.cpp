@@ -29,18 +29,12 @@ void reshard(const SavedTable& table, ReadMode read_mode, std::span<const std::s
              const PageSink& use, std::uint32_t mask) {
   if (hosts.count() == 1) return table.read(read_mode, use);
 
-  // A host that has no more rows sends empty messages, until all do.
   const std::size_t row_size = table.row_size();
   const auto exchange = [&](const std::vector<std::string_view>& outgoing) {
-    bool goes_on = false;
-    for (const std::string& message : hosts.all_to_all(outgoing)) {
-      if (message.empty()) continue;
-      goes_on = true;
-      Reader items(message);
+    return hosts.exchange_round(outgoing, [&](Reader items) {
       const std::span<const std::uint64_t> keys = items.array<std::uint64_t>();
       use({keys, items.array<float>(keys.size() * row_size)});
-    }
-    return goes_on;
+    });
   };
   if (table.read) {
     table.read(read_mode, [&](const Page& page) {

@@ -83,6 +83,7 @@ void Checkpointer::start(Task task) {
   started_key_ = key_of(task.position);
   started_best_ = task.position.best_step();
   abandoned_ = false;
+  reads_rows_ = true;
   writing_ = std::async(std::launch::async,
                         [this, task = std::move(task), which = read_mode()] { return write(task, which); });
   knows_changes_ = false;
@@ -100,6 +101,13 @@ bool Checkpointer::is_busy() {
 
 void Checkpointer::wait(const std::function<void()>& poll) {
   while (is_busy()) {
+    poll();
+    writing_.wait_for(std::chrono::milliseconds(20));
+  }
+}
+
+void Checkpointer::wait_for_rows(const std::function<void()>& poll) {
+  while (is_busy() && reads_rows_) {
     poll();
     writing_.wait_for(std::chrono::milliseconds(20));
   }
@@ -123,7 +131,7 @@ std::optional<Checkpoint> Checkpointer::write(const Task& task, ReadMode read_mo
     read_mode = ReadMode::kAll;
   };
   std::optional<Checkpoint> written;
-  CheckpointHosts others(task.links);
+  CheckpointCoordinator others(task.links);
   // Other hosts read their rows once for each checkpoint, so only a host that has all rows can try again at once.
   do {
     try {
@@ -136,11 +144,12 @@ std::optional<Checkpoint> Checkpointer::write(const Task& task, ReadMode read_mo
   } while (!written && task.links.hosts == 1);
   // A host that is lost now does not undo a checkpoint that is in place, and the training loop will notice the loss.
   try {
-    others.dismiss();
+    others.finish();
   } catch (...) {
     if (!written) throw;
   }
   if (!written) return std::nullopt;
+  reads_rows_ = false;
   failed_tries_ = 0;
   checkpoints_->prune(static_cast<std::size_t>(options_.keep), task.position.best_step());
   if (after_each_) after_each_();
@@ -148,7 +157,7 @@ std::optional<Checkpoint> Checkpointer::write(const Task& task, ReadMode read_mo
 }
 
 Checkpoint Checkpointer::write_after(const Checkpoint* previous, const Task& task, ReadMode read_mode,
-                                     CheckpointHosts& others) {
+                                     CheckpointCoordinator& others) {
   const Snapshot& snapshot = *task.snapshot;
   CheckpointWriter writer(checkpoints_->path_of(snapshot.steps), snapshot, previous);
   for (const SavedTable& table : snapshot.tables) writer.add_table(table, read_mode);

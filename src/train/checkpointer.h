@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "shoal/options.h"
 #include "state/checkpoint_folder.h"
-#include "train/checkpoint_hosts.h"
+#include "train/checkpoint_coordinator.h"
 #include "train/position.h"
 
 namespace shoal {
@@ -54,11 +54,13 @@ class Checkpointer {
 
   /// Returns whether the next checkpoint takes all table rows, or only those that changed.
   ReadMode read_mode() const;
-  /// Starts writing a checkpoint. No new snapshot of the tables may be taken until the checkpointer is no longer busy.
+  /// Starts writing a checkpoint. No new snapshot of the tables may be taken until one of the waits has ended.
   void start(Task task);
   /// Returns whether a checkpoint is being written. Like `wait`, it throws the error with which the writing failed.
   bool is_busy();
   void wait(const std::function<void()>& poll);
+  /// Waits only until all hosts have read the snapshot, which may be long before the checkpoint has been uploaded.
+  void wait_for_rows(const std::function<void()>& poll);
   bool has_failed() const { return has_failed_; }
   /// Returns whether the last checkpoint was given up, because files that it needed were gone and other hosts have the
   /// rows. Call it when the checkpointer is not busy.
@@ -86,7 +88,8 @@ class Checkpointer {
 
   /// Writes a checkpoint. Returns nothing if it must be repeated.
   std::optional<Checkpoint> write(const Task& task, ReadMode read_mode);
-  Checkpoint write_after(const Checkpoint* previous, const Task& task, ReadMode read_mode, CheckpointHosts& others);
+  Checkpoint write_after(const Checkpoint* previous, const Task& task, ReadMode read_mode,
+                         CheckpointCoordinator& others);
   void add_position(const Position& position, CheckpointWriter& writer);
   void adopt(std::optional<Checkpoint> written);
 
@@ -107,6 +110,7 @@ class Checkpointer {
   bool has_failed_ = false;
   double started_at_ = now();
   std::atomic<bool> abandoned_ = false;
+  std::atomic<bool> reads_rows_ = false;
   // While a checkpoint is being written, these four belong to its thread.
   GrowingList history_;
   GrowingList validations_;

@@ -11,18 +11,13 @@ void repartition(Sorter<T>& values, const Hosts& hosts, const HostOf& host_of) {
   if (hosts.count() == 1) return;
   constexpr std::size_t kRoundBytes = 1U << 20U;
   std::vector<std::vector<T>> outgoing(hosts.count());
-  // A host that has no more values sends empty messages, until all do.
   const auto exchange = [&](bool has_values) {
     std::vector<std::string> messages(hosts.count());
     for (std::size_t host = 0; has_values && host < hosts.count(); ++host)
       messages[host] = Writer().put_array(std::exchange(outgoing[host], {})).take();
-    bool goes_on = false;
-    for (const std::string& message : hosts.all_to_all({messages.begin(), messages.end()})) {
-      if (message.empty()) continue;
-      goes_on = true;
-      for (Reader items(message); const T& value : items.array<T>()) values.add(value);
-    }
-    return goes_on;
+    return hosts.exchange_round({messages.begin(), messages.end()}, [&](Reader items) {
+      for (const T& value : items.array<T>()) values.add(value);
+    });
   };
   std::size_t waiting = 0;
   values.take().for_each([&](const T& value) {

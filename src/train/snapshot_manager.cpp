@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "comm/lost.h"
 #include "comm/mesh.h"
-#include "state/checkpoint_share.h"
+#include "state/checkpoint_read_plan.h"
 
 namespace shoal {
 namespace {
@@ -101,13 +101,14 @@ void SnapshotManager::restore() {
   bool from_memory = old && static_cast<std::size_t>(std::count(tags.begin(), tags.end(), tag)) >= old->hosts;
 
   Checkpointer& checkpointer = restart_state_.checkpointer;
-  const bool from_checkpoint = hosts_.self() == 0 && !from_memory && checkpointer.latest();
-  const CheckpointShare share(from_checkpoint ? &*checkpointer.latest() : nullptr, hosts_, checkpointer.store(),
-                              context_);
+  const std::optional<Checkpoint>& latest = checkpointer.latest();
+  const bool is_shared =
+      hosts_.self() == 0 && !from_memory && latest && (hosts_.count() > 1 || latest->has_deferred_checks());
+  const CheckpointReadPlan plan(is_shared ? &*latest : nullptr, hosts_, checkpointer.store(), context_);
   std::optional<Snapshot> snapshot;
   Writer word;
   if (hosts_.self() == 0) {
-    if (share.has_found_damage()) checkpointer.go_back_to(setup_.reopen_checkpoint());
+    if (plan.has_found_damage()) checkpointer.go_back_to(setup_.reopen_checkpoint());
     snapshot = choose_snapshot(from_memory);
     attempt_ = std::random_device()();
     word.put(attempt_).put(from_memory);
@@ -131,7 +132,7 @@ void SnapshotManager::restore() {
          "these hosts take the rows in another order, so the rest of this epoch repeats some and misses others.");
   position.order = order_;
   if (snapshot) {
-    share.narrow(*snapshot);
+    plan.restrict_to_host(*snapshot);
     exchange_.parameter_store().restore(*snapshot, gives_up_rows ? ReadMode::kLast : ReadMode::kAll);
     exchange_.start_at(snapshot->steps);
   } else {
@@ -166,10 +167,14 @@ bool SnapshotManager::should_pause() { return interruption_.is_pending() && orde
 void SnapshotManager::take_snapshot(const Position& position) {
   interval_.record_pause(position.steps);
   if (!is_enabled_ || position.steps == 0) return;
+  await_checkpoint();
+  replace_snapshot(position);
+}
+
+void SnapshotManager::replace_snapshot(const Position& position) {
   Position noted = position;
   if (setup_.notes) noted.notes = setup_.notes();
   if (setup_.stream_position) noted.stream = setup_.stream_position();
-  await_checkpoint();
   if (restart_state_.restore_point && restart_state_.restore_point->snapshot->steps == position.steps) {
     restart_state_.restore_point->position = std::move(noted);
     return;
@@ -188,11 +193,13 @@ void SnapshotManager::on_pause(const Position& position, bool is_milestone) {
   const bool has_snapshot =
       restart_state_.restore_point && restart_state_.restore_point->snapshot->steps == position.steps;
   if (stops) interruption_.defer(INFINITY);
-  // Only a new snapshot empties the log, even if training must first wait for a checkpoint. The other hosts' shards
-  // change as fast as this one's.
-  const bool is_due = exchange_.parameter_store().has_large_log() ||
-                      (setup_.expects_restarts && interval_.is_due() && !checkpointer.is_busy());
-  if (saves || grows || has_snapshot || is_due) take_snapshot(position);
+  if (saves || grows || has_snapshot || (setup_.expects_restarts && interval_.is_due() && !checkpointer.is_busy())) {
+    take_snapshot(position);
+  } else if (exchange_.parameter_store().has_large_undo_log()) {
+    // Only a new snapshot empties the log. The other hosts' shards change as fast as this one's.
+    checkpointer.wait_for_rows([this] { exchange_.group().supervise(); });
+    replace_snapshot(position);
+  }
   if (saves) take_checkpoint();
   if (!stops && !grows) return;
   await_last_checkpoint();

@@ -55,6 +55,8 @@ class SnapshotManager final : public SnapshotHooks {
  private:
   std::optional<Snapshot> choose_snapshot(bool snapshot_is_whole);
   void restore();
+  /// Takes a snapshot on all hosts. No checkpoint may be reading the last one's rows.
+  void replace_snapshot(const Position& position);
   void store_snapshot(std::uint64_t steps, std::vector<std::string> worker_states, const Position& position);
   /// Starts a checkpoint of the last snapshot. Returns false if that snapshot cannot be saved.
   bool take_checkpoint();

@@ -123,6 +123,6 @@ def test_the_merged_metrics_are_those_of_all_rows(network, flags):
 
 def test_containers_that_share_a_network_are_hosts_of_their_own(network, clicks):
     job = [SHOAL, "train", clicks, "--max-steps", 2, "--hidden", 16, "--json"]
-    for container, hosts in (((), 1), (("unshare", "--ipc", "--mount"), 2)):
+    for container, hosts in (((), 1), (("unshare", "--ipc"), 2)):
         results = finish([network.start(0, [*container, *job], rank_variables(rank, 2)) for rank in range(2)])
         assert json.loads(results[0].stdout)["hosts"] == hosts

@@ -18,8 +18,9 @@ STORE_BYTES = 100 << 20
 
 
 @pytest.fixture(autouse=True, scope="module")
-def address(_private):
-    shoal.environ_validate(n_cpus=2, backend="ray", object_store_memory=STORE_BYTES)
+def address(_private, tmp_path_factory):
+    temporary = {"env_vars": {"TMPDIR": str(tmp_path_factory.mktemp("nodes"))}}
+    shoal.environ_validate(n_cpus=2, backend="ray", object_store_memory=STORE_BYTES, runtime_env=temporary)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SHOAL_PYTHON", sys.executable)
         yield ray.get_runtime_context().gcs_address
@@ -31,6 +32,8 @@ def test_more_parts_than_cpus_are_all_written(run, clicks, address):
     assert log.count("predictions to parts/part-") == 3
     parts = [pd.read_csv(path).prediction for path in sorted(Path("parts").iterdir())]
     np.testing.assert_allclose(pd.concat(parts), command_predictions(run, clicks), atol=1e-6, rtol=0)
+    again = command("predict", run, clicks, "--cluster", address, "--workers", 3, "--out", "parts", status=2)
+    assert "is left from another job" in again.stderr
 
 
 def test_the_fault_of_a_part_is_named(run, address):
@@ -48,18 +51,18 @@ def test_the_command_searches_on_a_cluster_as_on_one_machine(clicks, address):
 
 
 @pytest.mark.parametrize("load", [str, pd.read_csv], ids=["file", "frame"])
-def test_trials_share_one_encoded_copy(clicks, load):
-    session, seen = Path(ray.nodes()[0]["ObjectStoreSocketName"]).parents[1], set()
+def test_trials_share_one_encoded_copy(clicks, load, tmp_path_factory):
+    temporary, seen = tmp_path_factory.getbasetemp() / "nodes0", set()
 
     class NoteCopies(shoal.Callback):
         def on_epoch_end(self, record):
-            seen.update((path.name, path.stat().st_mtime_ns) for path in session.glob("shoal-rows-*/*.rows"))
+            seen.update((path, path.stat().st_mtime_ns) for path in temporary.glob("shoal-search-*/*.rows"))
 
     trainer = shoal.NeuralNetTrainer(shoal.model.ctr.FM, dataset=load(clicks), epochs=1, callbacks=[NoteCopies()])
     space = {"module_params": {"embedding_dim": shoal.tune.grid_search([2, 4, 8])}}
     assert not shoal.tune.Tuner(trainer, space, verbose=False).fit().errors
     assert len(seen) == 1
-    assert not list(session.glob("shoal-rows-*"))
+    assert not seen.pop()[0].parent.exists()
 
 
 def test_a_dataset_may_be_several_times_the_object_store():

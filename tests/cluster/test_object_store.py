@@ -206,11 +206,11 @@ def test_a_functions_checkpoints_are_stored_and_resumed(files):
 
 
 def train_on_two_hosts(*flags, second=()):
-    """Each rank has a mount namespace of its own, and so is a host. `second` has more flags for rank 1."""
+    """Each rank has an IPC namespace of its own, and so is a host. `second` has more flags for rank 1."""
     variables = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29511", "WORLD_SIZE": "2", "SHOAL_SECRET": "a secret"}
     ranks = [
         subprocess.Popen(
-            ["unshare", "--mount", SHOAL, "train", *map(str, (*flags, *(second if rank else ())))],
+            ["unshare", "--ipc", SHOAL, "train", *map(str, (*flags, *(second if rank else ())))],
             env={**os.environ, **variables, "RANK": str(rank), "SHOAL_PYTHON": sys.executable},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -7,6 +7,9 @@ from typing import Any
 
 from shoal._core import ErrorKind, python_spelling, register_hooks
 
+WRONG_INPUT_STATUS = 2
+"""The command exits with this after an `InputError`."""
+
 
 class Option(str):
     """A reference to an option within a `Message`, given as the command's flag, such as "--batch-size"."""

@@ -19,6 +19,8 @@ class Cluster:
     """The workers share this many CPUs. If it is None, each has one."""
     is_own: bool
     """It is true if Shoal started the cluster, which no other node will then join."""
+    shared_folder: str = ""
+    """During a search, its trials share their encoded rows and the driver's files through this folder of each node."""
 
 
 _cpus: int | None = None
@@ -40,6 +42,21 @@ def limiting_cores(count: int) -> Iterator[None]:
         yield
     finally:
         _thread_limit.reset(token)
+
+
+@contextlib.contextmanager
+def sharing_folder(path: str) -> Iterator[None]:
+    """Sets the cluster's `shared_folder` for a while."""
+    global _cluster
+    earlier, _cluster = _cluster, _cluster and dataclasses.replace(_cluster, shared_folder=path)
+    try:
+        yield
+    finally:
+        _cluster = earlier
+
+
+def shared_folder() -> str:
+    return _cluster.shared_folder if _cluster else ""
 
 
 def current_cluster() -> Cluster | None:

@@ -19,6 +19,7 @@ from shoal._common.environment import restoring_environment
 from shoal._compat.library import Library, patch
 
 _RAY = Library("ray", "2.61")
+_ASKING_SECONDS = 10
 
 HEAD_NODE_RESOURCE = "node:__internal_head__"
 """The resource that only the head node of a cluster has."""
@@ -88,7 +89,7 @@ def listing_files_without_cpus() -> contextlib.ExitStack:
 
 @_RAY.uses_private
 def is_starting_nodes() -> bool:
-    """Returns whether the cluster's autoscaler has asked for nodes that have yet to join."""
+    """Returns whether the cluster's autoscaler has asked for nodes that have yet to join, as far as the head tells."""
 
     def ask_on_head() -> bool:
         import json
@@ -105,4 +106,8 @@ def is_starting_nodes() -> bool:
         return bool(report.get("pending_launches") or report.get("pending_nodes"))
 
     # Ray's client cannot reach the head's records, so a task asks. It needs nothing of Shoal there.
-    return bool(ray.get(ray.remote(num_cpus=0, resources={HEAD_NODE_RESOURCE: 0.001})(ask_on_head).remote()))
+    call = ray.remote(num_cpus=0, resources={HEAD_NODE_RESOURCE: 0.001})(ask_on_head).remote()
+    try:
+        return bool(ray.get(call, timeout=_ASKING_SECONDS))
+    except (TimeoutError, ray.exceptions.RayError):
+        return False

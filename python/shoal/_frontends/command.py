@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shoal import _core
-from shoal._common.errors import InputError, Message, ShoalError, message_of
+from shoal._common.errors import WRONG_INPUT_STATUS, InputError, Message, ShoalError, message_of
 from shoal._common.options import Owner, argument_names, changed_arguments
 from shoal._common.reporting import Reporter, print_log
 from shoal._common.resources import set_resources
@@ -29,7 +29,7 @@ from shoal._frontends.engine_adapter import EngineAdapter
 from shoal._frontends.loading import load
 from shoal._runtime.engine.dispatch import train
 
-_FAILURE, _WRONG_INPUT, _SIGNAL_BASE = 1, 2, 128
+_FAILURE, _SIGNAL_BASE = 1, 128
 
 
 class LineReporter(Reporter):
@@ -100,7 +100,7 @@ def exit_status_of(action: Callable[[], None], say: Callable[[str], None] = _pri
         return status if isinstance(status, int) else _SIGNAL_BASE + signal.SIGTERM
     except ShoalError as error:
         say(f"error: {message_of(error).for_command()}")
-        return _WRONG_INPUT if isinstance(error, InputError) else _FAILURE
+        return WRONG_INPUT_STATUS if isinstance(error, InputError) else _FAILURE
     return 0
 
 

@@ -6,12 +6,10 @@ import os
 from collections.abc import Callable
 
 from shoal import _core
-from shoal._common.errors import InputError, ResourceError, ShoalError
+from shoal._common.errors import WRONG_INPUT_STATUS, InputError, ResourceError, ShoalError
 from shoal._common.reporting import Reporter
 from shoal._runtime.launchers.ray.connection import connect
 from shoal._runtime.launchers.ray.tasks import run_tasks
-
-_WRONG_INPUT = 2
 
 
 def write_parts(command: _core.ScoringCommand, reporter: Reporter) -> None:
@@ -20,11 +18,11 @@ def write_parts(command: _core.ScoringCommand, reporter: Reporter) -> None:
     parts = options.resources.workers
     _core.make_parts_folder(command.out, parts)
     cluster = connect(None if command.cluster == "local" else command.cluster, None, 0, {})
-    run_part = _part_runner(command.arguments_of_part, parts, options.resources.threads is None)
+    run_part = _part_runner(command.worker_arguments, parts, options.resources.threads is None)
     for part, (status, node, log) in run_tasks(run_part, cluster, options, command.uses_gpu, reporter):
         if status != 0:
             cause = log.strip().rpartition("\n")[2].removeprefix("error: ") or f"it ended with status {status}."
-            kind: type[ShoalError] = InputError if status == _WRONG_INPUT else ResourceError
+            kind: type[ShoalError] = InputError if status == WRONG_INPUT_STATUS else ResourceError
             raise kind(f"part {part}, on {node}: {cause}")
         reporter.log(log.strip())
     names = [_core.name_of_part(part, parts) for part in range(parts)]

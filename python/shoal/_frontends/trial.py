@@ -28,8 +28,6 @@ class Trial:
     """The trial's run folder."""
     is_kept: bool
     """Whether the folder outlasts the search, so that the trial may have to be resumed from it."""
-    cache: str = ""
-    """A folder on each node of a cluster, in which the trials share their encoded rows."""
 
 
 class TrialReporter(Callback):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from shoal import _core
 from shoal._common.errors import NotFoundError
 from shoal._runtime.channel import Channel
-from shoal._storage.stores import CHUNK_BYTES, FolderStore, Listing, Store, wrapping_os_errors
+from shoal._storage.stores import CHUNK_BYTES, FolderStore, Listing, Store, with_parent, wrapping_os_errors
 
 
 class DriverStore(Store):
@@ -89,7 +90,13 @@ class DriverFiles(list[str]):
         if self.are_local():
             return
         missing = {path: each for path, each in self._listing.items() if not (folder / path).exists()}
-        DriverStore(channel, "/").download_all(missing, folder)
+        # Other trials of a search may be filling the same folder, so a file gets its name only when it is whole.
+        with tempfile.TemporaryDirectory(dir=with_parent(folder).parent) as staging:
+            DriverStore(channel, "/").download_all(missing, Path(staging))
+            for path in missing:
+                if not (folder / path).exists():
+                    with wrapping_os_errors(folder, "write"):
+                        os.rename(Path(staging, path), with_parent(folder / path))
         self[:] = [
             f"{folder}{path}" if path.startswith("/") and (folder / path[1:]).exists() else path for path in self
         ]

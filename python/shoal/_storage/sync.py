@@ -47,8 +47,8 @@ class RunFolderSyncer(contextlib.AbstractContextManager["RunFolderSyncer"]):
             self.upload()
             if self._has_page_store and error is None:
                 # A checkpoint that was given up leaves the pages of the hosts that had written theirs.
-                for name in _artifacts_in(self._store).keys() - self._stored.keys():
-                    if _is_checkpoint(name):
+                for name, files in _artifacts_in(self._store).items():
+                    if all(map(is_page_of_other_host, files)):
                         self._store.remove(name)
         except ShoalError as failure:
             if error is None:

@@ -1,16 +1,16 @@
-"""What a search needs of a Ray cluster: its size, and a cache of encoded rows on each node."""
+"""What a search needs of a Ray cluster: its size, and a folder on each node for what its trials share."""
 
 from __future__ import annotations
 
 import contextlib
+import importlib
 import secrets
 import shutil
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 
 import ray
 
-from shoal._common.resources import current_cluster
+from shoal._common.resources import current_cluster, sharing_folder
 from shoal._runtime.launchers.ray.tasks import run_on_each_node
 
 
@@ -25,12 +25,19 @@ def cluster_cpus() -> int:
 
 
 @contextlib.contextmanager
-def cache_on_each_node() -> Iterator[str]:
-    """Yields the path of a new folder beside Ray's own files, and afterwards removes that folder from each node."""
-    session = PurePosixPath(ray.nodes()[0]["ObjectStoreSocketName"]).parents[1]
-    path = str(session / f"shoal-rows-{secrets.token_hex(8)}")
+def folder_on_each_node() -> Iterator[None]:
+    """Gives the cluster a new `shared_folder`, and afterwards removes that from each node.
+
+    Rows beyond a trial's memory go there too, so it lies where they would without it.
+    """
+    parents = run_on_each_node(lambda: importlib.import_module("shoal._core").folder_for_large_files())
+    if not parents:
+        yield
+        return
+    path = f"{parents[0]}/shoal-search-{secrets.token_hex(8)}"
     try:
-        yield path
+        with sharing_folder(path):
+            yield
     finally:
         if ray.is_initialized():
             run_on_each_node(lambda: shutil.rmtree(path, ignore_errors=True))

@@ -8,22 +8,21 @@ from collections.abc import Sequence
 from shoal import _core
 from shoal._common.errors import ShoalError, message_of
 from shoal._common.reporting import Reporter
-from shoal._common.resources import limiting_cores
+from shoal._common.resources import limiting_cores, shared_folder
 from shoal._common.signals import sigterm_as_exit
 from shoal._engine.callback_list import DriverCallbacks
 from shoal._engine.metrics import as_json
 from shoal._frontends.command import LineReporter, exit_status_of, train_on_files, use_cluster
 from shoal._frontends.trial import Listener, TrialReporter
-from shoal.tune._cluster import cache_on_each_node, cluster_cpus, cluster_gpus
+from shoal.tune._cluster import cluster_cpus, cluster_gpus, folder_on_each_node
 from shoal.tune._threads import run_in_threads
 
 
 class _CommandTrials:
     """Runs each trial of the command's search as `shoal train --cluster` would run it."""
 
-    def __init__(self, opened: _core.DelegatedSearch, cache: str) -> None:
+    def __init__(self, opened: _core.DelegatedSearch) -> None:
         self._options = {trial: opened.options_of(trial) for trial in opened.search.unfinished()}
-        self._cache = cache
         self.on_gpus = {trial for trial, options in self._options.items() if options.device == "cuda"}
 
     def needs(self, trial: int) -> tuple[str, int, int | None]:
@@ -35,7 +34,7 @@ class _CommandTrials:
 
     def run(self, trial: int, cores: int, listen: Listener, gpus: Sequence[str] = ()) -> str:
         options = self._options[trial]
-        options.text.cache = options.text.cache or self._cache
+        options.text.cache = options.text.cache or shared_folder()
         try:
             with limiting_cores(cores):
                 _, report = train_on_files(options, DriverCallbacks(Reporter(verbose=False), [TrialReporter(listen)]))
@@ -54,9 +53,9 @@ def run_search(command: _core.TuneCommand) -> int:
         opened = _core.DelegatedSearch(command)
         opened.announce(cluster_cpus())
         try:
-            with sigterm_as_exit(True), cache_on_each_node() as cache:
+            with sigterm_as_exit(True), folder_on_each_node():
                 context = _core.Context(LineReporter(verbose=True))
-                run_in_threads(opened.search, _CommandTrials(opened, cache), cluster_cpus, cluster_gpus, context)
+                run_in_threads(opened.search, _CommandTrials(opened), cluster_cpus, cluster_gpus, context)
         except (KeyboardInterrupt, SystemExit):
             opened.abandon()
             raise

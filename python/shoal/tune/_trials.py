@@ -71,8 +71,6 @@ class Trials:
         """What the trainer has prepared for the forks of all trials that have the `_data_key`."""
         self._data_key = self._last_fault = ""
         self._method = FORK
-        self.cache = ""
-        """On a cluster, the trials share their encoded rows through this folder of each node."""
         self.timeout: float = base.get("timeout") or _core.TrainOptions().timeout
 
     def needs_new_processes(self, reporter: Reporter) -> bool:
@@ -100,8 +98,7 @@ class Trials:
             self._ready.clear()
         try:
             if trial not in self._faults:
-                folder = self._search.folder_of(trial)
-                self._ready[trial] = Trial(*self._load_data(trial), folder, self._is_kept, self.cache)
+                self._ready[trial] = Trial(*self._load_data(trial), self._search.folder_of(trial), self._is_kept)
         except Exception as error:
             is_repeated = isinstance(error, ShoalError) and not self._fork_cache and self._last_fault == str(error)
             # If the data of all trials fails twice alike, the search itself is wrong.

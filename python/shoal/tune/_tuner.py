@@ -119,9 +119,9 @@ class Tuner:
             try:
                 reporter.log(f"search   {len(search.unfinished())} of {len(configs)} trials to run")
                 if current_cluster():
-                    from shoal.tune._cluster import cache_on_each_node, cluster_cpus, cluster_gpus
+                    from shoal.tune._cluster import cluster_cpus, cluster_gpus, folder_on_each_node
 
-                    with cache_on_each_node() as trials.cache:
+                    with folder_on_each_node():
                         run_in_threads(search, trials, cluster_cpus, cluster_gpus, context)
                 elif trials.needs_new_processes(reporter):
                     run_in_threads(search, trials, available_cores, visible_gpus, context)

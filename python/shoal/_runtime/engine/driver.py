@@ -15,7 +15,7 @@ from typing import Any
 from shoal import _core
 from shoal._common.errors import InputError, ResourceError, ShoalError, WorkerError, error_on_rank, worker_error
 from shoal._common.gpus import gpu_variables
-from shoal._common.resources import core_limit
+from shoal._common.resources import core_limit, shared_folder
 from shoal._common.signals import deferring_signals
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.callback_list import DriverCallbacks
@@ -252,6 +252,7 @@ class EngineDriver:
             {name: DriverFiles.of_folder(path) for name, path in folders.items() if path and not _core.is_url(path)},
             bool(self._handler.metric_fns),
             launched_as,
+            shared_folder(),
         )
 
     def _options_for(self, size: int) -> _core.TrainOptions:

@@ -52,6 +52,8 @@ class EngineSetup:
     driver_has_metrics: bool
     launched_as: int | None
     """If the driver is a rank of an external launcher, the worker takes this rank, and every rank gets the model."""
+    shared_folder: str = ""
+    """This is that of the `Cluster`."""
 
 
 class _RemoteReporter(Reporter):
@@ -116,12 +118,16 @@ class EngineRunner(TaskRunner):
         if setup.driver_has_metrics:
             self._job.metric_fns = _RemoteMetrics(self.channel)
         scratch = make_scratch_folder()
-        self._reporter.names[str(scratch / "files")] = ""
+        if setup.shared_folder:
+            os.makedirs(setup.shared_folder, 0o700, exist_ok=True)
+        own, shared = scratch / "files", Path(setup.shared_folder or scratch) / "files"
+        self._reporter.names.update({str(own): "", str(shared): ""})
         with self._reporter.renaming_errors():
-            for files in (*self._job.sets.sources, *setup.input_folders.values()):
+            for files in self._job.sets.sources:
                 if isinstance(files, DriverFiles):
-                    files.fetch(self.channel, scratch / "files")
+                    files.fetch(self.channel, shared)
             for option, files in setup.input_folders.items():
+                files.fetch(self.channel, own)
                 setattr(options, option, files[0])
             if self.rank == 0:
                 self._sync_run_folder(options, scratch)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -16,7 +17,7 @@ from shoal._common.resources import Cluster
 from shoal._runtime.launchers.ray.placement import Placement, Slot
 
 _MOST_TRIES = 3
-_CLEANUP_SECONDS = 10
+_SECONDS_ON_EACH_NODE = 30
 
 T = TypeVar("T")
 
@@ -56,9 +57,13 @@ def run_tasks(
     raise ResourceError(f"the tasks on Ray failed {_MOST_TRIES} times: {fault}")
 
 
-def run_on_each_node(function: Callable[[], object]) -> None:
-    """Calls `function` once on each node that is alive, and waits a few seconds for that. Failures are passed over."""
+def run_on_each_node(function: Callable[[], T]) -> list[T]:
+    """Calls `function` once on each node that is alive, and returns the results of the calls that succeed in time."""
     remote = ray.remote(num_cpus=0, max_retries=0)(function)
     strategies = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in ray.nodes() if node["Alive"]]
     calls = [remote.options(scheduling_strategy=each).remote() for each in strategies]
-    ray.wait(calls, num_returns=len(calls), timeout=_CLEANUP_SECONDS)
+    results = []
+    for call in ray.wait(calls, num_returns=len(calls), timeout=_SECONDS_ON_EACH_NODE)[0]:
+        with contextlib.suppress(ray.exceptions.RayError):
+            results.append(ray.get(call))
+    return results

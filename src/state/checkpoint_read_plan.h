@@ -11,16 +11,16 @@ namespace shoal {
 ///
 /// The files go to the hosts that see the checkpoint's folder, or that reach its object store. The pages of one writer
 /// stay together and in order. So if the hosts are as they were, each reads just its own rows.
-class CheckpointShare {
+class CheckpointReadPlan {
  public:
   /// All hosts make theirs together. Only the first passes the `checkpoint`, if the run goes back to one.
-  CheckpointShare(const Checkpoint* checkpoint, const Hosts& hosts, const PageStore* store, const Context& context);
+  CheckpointReadPlan(const Checkpoint* checkpoint, const Hosts& hosts, const PageStore* store, const Context& context);
 
-  /// Returns whether some host found a file damaged or missing. The share is then empty, and the first host must open
+  /// Returns whether some host found a file damaged or missing. The plan is then empty, and the first host must open
   /// the checkpoint again, which mends the file or finds an earlier checkpoint.
   bool has_found_damage() const { return has_found_damage_; }
-  /// Makes those tables of `snapshot` that come from the checkpoint read only this host's pages. They borrow the share.
-  void narrow(Snapshot& snapshot) const;
+  /// Makes those tables of `snapshot` that come from the checkpoint read only this host's pages. They borrow the plan.
+  void restrict_to_host(Snapshot& snapshot) const;
 
  private:
   /// Returns false unless all `files` have their checksums. It downloads those that are in the store.

@@ -21,9 +21,9 @@ struct CheckpointLinks {
 };
 
 /// Rank 0's side of one checkpoint. Its methods throw `NotFoundError` if another host finds a file or the folder gone.
-class CheckpointHosts {
+class CheckpointCoordinator {
  public:
-  explicit CheckpointHosts(const CheckpointLinks& links) : links_(links), next_host_(links.hosts) {}
+  explicit CheckpointCoordinator(const CheckpointLinks& links) : links_(links), next_host_(links.hosts) {}
 
   /// Tells the other hosts to write their pages, and lets them share the writer's tasks. Call it once all tables of the
   /// checkpoint have been begun.
@@ -31,7 +31,7 @@ class CheckpointHosts {
   /// Adds the pages of all other hosts.
   void collect_pages(CheckpointWriter& writer);
   /// Ends the other hosts' part. Call it after a checkpoint, and after an error that the run survives.
-  void dismiss();
+  void finish();
 
  private:
   /// Takes the next message of the hosts' pages. Without a `writer`, it is dropped.

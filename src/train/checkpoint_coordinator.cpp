@@ -1,4 +1,4 @@
-#include "train/checkpoint_hosts.h"
+#include "train/checkpoint_coordinator.h"
 
 #include "base/text.h"
 #include "comm/aborted.h"
@@ -26,9 +26,9 @@ PageFile get_page(Reader& message) {
 }
 
 /// Carries out rank 0's requests on another host.
-class JoinedCheckpoint {
+class CheckpointParticipant {
  public:
-  JoinedCheckpoint(const CheckpointLinks& links, std::size_t host, const PageStore* store)
+  CheckpointParticipant(const CheckpointLinks& links, std::size_t host, const PageStore* store)
       : links_(links), host_(host), store_(store) {}
 
   std::string write_pages(Reader& request, const Snapshot& snapshot, ReadMode read_mode,
@@ -100,7 +100,7 @@ class JoinedCheckpoint {
 
 }  // namespace
 
-void CheckpointHosts::request_pages(CheckpointWriter& writer, std::size_t tables) {
+void CheckpointCoordinator::request_pages(CheckpointWriter& writer, std::size_t tables) {
   if (links_.hosts == 1) return;
   writer.share_tasks(links_.hosts, [this, &writer](std::vector<FileTask>& tasks) { run_tasks(tasks, writer); });
   std::vector<std::size_t> extensions(tables);
@@ -112,11 +112,11 @@ void CheckpointHosts::request_pages(CheckpointWriter& writer, std::size_t tables
   next_host_ = 1;
 }
 
-void CheckpointHosts::collect_pages(CheckpointWriter& writer) {
+void CheckpointCoordinator::collect_pages(CheckpointWriter& writer) {
   while (next_host_ < links_.hosts) take_next(&writer);
 }
 
-void CheckpointHosts::take_next(CheckpointWriter* writer) {
+void CheckpointCoordinator::take_next(CheckpointWriter* writer) {
   const std::size_t host = next_host_;
   const std::string message = links_.mesh->receive(links_.channel, host);
   Reader items(message);
@@ -134,7 +134,7 @@ void CheckpointHosts::take_next(CheckpointWriter* writer) {
   writer->add_page(table, {items.array<std::uint64_t>(), items.array<float>()}, name);
 }
 
-void CheckpointHosts::run_tasks(std::vector<FileTask>& tasks, const CheckpointWriter& writer) const {
+void CheckpointCoordinator::run_tasks(std::vector<FileTask>& tasks, const CheckpointWriter& writer) const {
   std::map<std::size_t, std::vector<FileTask*>> of_others;
   std::vector<FileTask*> own;
   for (FileTask& task : tasks) (sees_folder_[task.host] ? of_others[task.host] : own).push_back(&task);
@@ -163,7 +163,7 @@ void CheckpointHosts::run_tasks(std::vector<FileTask>& tasks, const CheckpointWr
   if (missing) throw NotFoundError(*missing);
 }
 
-void CheckpointHosts::dismiss() {
+void CheckpointCoordinator::finish() {
   while (next_host_ < links_.hosts) take_next(nullptr);
   for (std::size_t host = 1; host < links_.hosts; ++host)
     links_.mesh->send(links_.channel, host, Writer().put(CheckpointRequest::kEnd).bytes());
@@ -171,15 +171,16 @@ void CheckpointHosts::dismiss() {
 
 void join_checkpoint(const CheckpointLinks& links, std::size_t host, const Snapshot& snapshot, ReadMode read_mode,
                      const PageStore* store, const std::atomic<bool>& is_abandoned) {
-  for (JoinedCheckpoint joined(links, host, store);;) {
+  for (CheckpointParticipant participant(links, host, store);;) {
     const std::string message = links.mesh->receive(links.channel, 0);
     Reader request(message);
     const auto kind = request.get<CheckpointRequest>();
     if (kind == CheckpointRequest::kEnd) return;
     std::string answer;
     try {
-      answer = kind == CheckpointRequest::kRunTasks ? joined.run_tasks(request)
-                                                    : joined.write_pages(request, snapshot, read_mode, is_abandoned);
+      answer = kind == CheckpointRequest::kRunTasks
+                   ? participant.run_tasks(request)
+                   : participant.write_pages(request, snapshot, read_mode, is_abandoned);
     } catch (const NotFoundError& error) {
       answer = Writer().put(CheckpointAnswer::kNotFound).put_message(error.message()).take();
     }
