@@ -81,8 +81,10 @@ lint-release: .venv/ready ## Check the Dockerfile and the release workflow with 
 	@test -d .venv/actionlint || micromamba create --yes --quiet -p '$(CURDIR)/.venv/actionlint' -c conda-forge actionlint
 	.venv/actionlint/bin/actionlint .github/workflows/release.yml
 
+# The command's runs mostly wait, so many share a core. A module's must each import PyTorch.
 chaos: python ## Train 1,000 times while workers, servers, drivers and links fail
-	$(BIN)/pytest tests/test_chaos.py -m '' -n $$((3 * $(JOBS))) -o tmp_path_retention_policy=failed
+	$(BIN)/pytest tests/test_chaos.py -m '' -o tmp_path_retention_policy=failed -k 'not module' -n $$((3 * $(JOBS)))
+	$(BIN)/pytest tests/test_chaos.py -m '' -o tmp_path_retention_policy=failed -k module -n $(JOBS)
 
 fuzz: ## Run each fuzzer for FUZZ_SECONDS, under ASan and UBSan
 	@scripts/system-packages build fuzz

@@ -171,8 +171,14 @@ def shared_memory():
     return sorted(os.listdir("/dev/shm")), Path("/proc/sysvipc/shm").read_text()
 
 
+def trains_module(seed):
+    return seed % 12 == 5
+
+
 @pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[pytest.mark.chaos] * (seed >= SEEDS_IN_CI)) for seed in range(1000)]
+    "seed",
+    [pytest.param(seed, marks=[pytest.mark.chaos] * (seed >= SEEDS_IN_CI)) for seed in range(1000)],
+    ids=lambda seed: f"{seed}{'-module' * trains_module(seed)}",
 )
 def test_a_run_survives(rows, steady_runs, seed):
     chance = random.Random(seed)
@@ -206,8 +212,7 @@ def test_a_run_survives(rows, steady_runs, seed):
         chance.choice([15, 60]),
     ]
     arguments += ["--timeout", 2, "--join-timeout", 6, "--cool-down", 0.5, "--max-restarts", 100, "--resume", "--out"]
-    is_module = seed % 12 == 5
-    if is_module:
+    if trains_module(seed):
         arguments, workers = [sys.executable, write("job.py", MODULE_JOB), *pair], "2"
 
     before = shared_memory()
