@@ -64,7 +64,7 @@ void ProcessGroup::group_ranks_by_host(const nlohmann::json& join_requests, bool
     const std::size_t host = numbers.try_emplace(join_request[host_key], ranks.size()).first->second;
     if (host == ranks.size()) ranks.emplace_back();
     ranks[host].push_back(join_request["rank"]);
-    if (join_request.value("machine", "") != own["machine"]) continue;
+    if (join_request.value("machine", nlohmann::json()) != own["machine"]) continue;
     local_rank_ += join_request["rank"] < rank_ ? 1 : 0;
     if (join_request[host_key] == own[host_key]) {
       cores.merge(join_request["cores"].get<std::set<int>>());
