@@ -61,7 +61,8 @@ test-install: python wheel ## Install the wheels, and a git URL, in new environm
 test-arm: python build-arm/root ## Cross-compile for aarch64, and run the C++ tests and some trainings under qemu-user
 	cmake --preset arm
 	cmake --build build-arm -j $(JOBS) --target shoal_cli shoal_tests
-	qemu-aarch64 -cpu neoverse-n1 -L build-arm/root build-arm/shoal_tests
+	@# The emulator takes seconds to map an arena, unless a limit keeps that small.
+	prlimit --as=6000000000 qemu-aarch64 -cpu neoverse-n1 -L build-arm/root build-arm/shoal_tests
 	$(BIN)/pytest -m arm tests/test_arm.py $(IN_PARALLEL)
 
 test-posix: ## Run the tests without Linux's own system calls. The next `make python` goes back to those.

@@ -6,7 +6,6 @@ The hosts are network namespaces of this machine, so it needs root, and its time
 import argparse
 import contextlib
 import json
-import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
@@ -16,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from harness import SHOAL, output_of
 from network import Network, Process, finish, rank_variables
 
-SHOAL = Path(__file__).resolve().parent.parent / "build" / "shoal"
 COLUMNS, DIM = 20, 16
 ROW_BYTES = 8 + 2 * 4 * (DIM + 1)
 """A row has its key, and an embedding and a linear weight with Adagrad's sums. The table's index is not counted."""
@@ -98,18 +97,19 @@ def traffic_of(network: Network, hosts: int, *flags: object, hidden: Path | None
 def measure_traffic(folder: Path, counts: Sequence[int]) -> None:
     """A figure is the difference between two runs, over that in their steps or checkpoints. A host has 128 rows."""
     steps = 10
-    subprocess.run(
-        [SHOAL, "synth", "--rows", str(128 * max(counts) * 3 * steps), "--out", folder / "rows.csv"], check=True
-    )
     print("| Hosts | Step, kB | Segments | Checkpoint, kB | Segments | Without a shared folder, kB | Segments |")
     for hosts in counts:
-        flags = [folder / "rows.csv", "--batch-size", 128 * hosts, "--valid-fraction", 0, "--max-restarts", 0]
+        rows, batch = folder / "rows.csv", folder / "batch.csv"
+        for path, batches in ((rows, 3 * steps), (batch, 1)):
+            output_of((SHOAL, "synth", "--rows", 128 * hosts * batches, "--out", path))
+        flags = ["--batch-size", 128 * hosts, "--valid-fraction", 0, "--max-restarts", 0]
         flags += ["--checkpoint-seconds", 3600, "--overwrite"]
         with Network(hosts) as network, tempfile.TemporaryDirectory(dir=folder) as out:
             network.use_largest_packets()
-            short, long = (traffic_of(network, hosts, *flags, "--max-steps", each) for each in (steps, 3 * steps))
+            short, long = (traffic_of(network, hosts, rows, *flags, "--max-steps", each) for each in (steps, 3 * steps))
             figures = [(long - short) / (2 * steps)]
-            flags += ["--max-steps", steps, "--out", f"{out}/run"]
+            # With one step in each epoch, the two runs pause at the same places, and differ only in their checkpoints.
+            flags += [batch, "--epochs", steps, "--out", f"{out}/run"]
             for hidden in (None, Path(out)):
                 few = traffic_of(network, hosts, *flags, "--keep-checkpoints", 0, hidden=hidden)
                 many = traffic_of(network, hosts, *flags, "--checkpoint-every", 1, hidden=hidden)

@@ -2,6 +2,7 @@
 
 import contextlib
 import secrets
+import socket
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,12 @@ _VARIABLES = {
 # A node has its own processes, which all end with the first. It sees an empty folder in place of each that is named.
 _MACHINE = ("setpriv", "--pdeathsig", "KILL", "unshare", "--mount", "--pid", "--kill-child", "--mount-proc", "sh", "-c")
 _HIDING = 'while [ "$1" != -- ]; do mount -t tmpfs none "$1" || exit; shift; done; shift; cd /; exec "$@"'
+
+
+def _takes_clients() -> bool:
+    """The head starts its server for clients in the background."""
+    with socket.socket() as probe:
+        return probe.connect_ex((address(0), 10001)) == 0
 
 
 class RayCluster(contextlib.ExitStack):
@@ -71,7 +78,7 @@ class RayCluster(contextlib.ExitStack):
                 stderr=subprocess.STDOUT,
             )
         deadline = time.monotonic() + 120
-        while "will now block" not in log.read_text():
+        while "will now block" not in log.read_text() or (host == 0 and not _takes_clients()):
             assert node.poll() is None, log.read_text()
             assert time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)

@@ -46,6 +46,8 @@ def test_a_run_waits_for_an_autoscaler_that_starts_from_no_workers(clicks, alone
     provider |= {"disable_launch_config_check": True, "launch_multiple": version == 2, "head_node_id": head}
     types = {"head": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0}, "worker": worker}
     config = {"cluster_name": "test", "max_workers": 2, "provider": provider, "auth": {}, "idle_timeout_minutes": 5}
+    config |= {f"{name}_commands": [] for name in ("initialization", "worker_setup", "head_setup", "worker_start_ray")}
+    config |= {"file_mounts": {}, "cluster_synced_files": []}
     write("cloud.json", json.dumps({**config, "available_node_types": types, "head_node_type": "head"}))
     Path("cloud").mkdir()
     write("cloud/sitecustomize.py", SLOW_CLOUD)

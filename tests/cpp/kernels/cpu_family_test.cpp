@@ -47,6 +47,9 @@ TEST(CpuFamily, NoChoiceNeedsInstructionsThatAreHidden) {
 }
 
 TEST(CpuFamily, ThisCpuIsTheOneThatLinuxNames) {
+#ifndef __x86_64__
+  GTEST_SKIP() << "only x86 CPUs have an identity";
+#endif
   std::ifstream file("/proc/cpuinfo");
   const std::string text(std::istreambuf_iterator<char>(file), {});
   const CpuIdentity& cpu = this_cpu().identity;
