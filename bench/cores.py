@@ -5,6 +5,7 @@ import os
 import statistics
 import sys
 import tempfile
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,32 +13,22 @@ from harness import HERE, SHOAL, describe_machine, one_epoch, output_of, print_t
 from turns import Contender, Words, take_turns
 from workloads import WORKLOADS
 
-ROWS = 1_000_000
+SMALL = WORKLOADS["small"]
 
 
-def contenders(rows: Path, model: Path, cores: list[int]) -> list[Contender]:
-    count = len(cores)
-    heading, pinned = str(count), ("taskset", "--cpu-list", ",".join(map(str, cores)))
-
-    def rate(name: str, command: Words) -> Contender:
-        return Contender(heading, name, (*pinned, *command), "rows_per_second")
-
-    def whole(name: str, command: Words) -> Contender:
-        return Contender(heading, name, (*pinned, *command, "--threads", count), "wall_seconds", rows=ROWS)
-
-    found = []
+def shoal_on(cores: list[int], folder: Path) -> list[Contender]:
+    count, small = len(cores), folder / "small.csv"
+    pinned = ("taskset", "--cpu-list", ",".join(map(str, cores)))
+    threads, workers = ("--workers", 1, "--threads", count), ("--workers", count, "--threads", 1)
+    trainings: dict[str, Words] = {}
     for name, work in WORKLOADS.items():
-        train = (*one_epoch(work, rows.with_stem(name)), "--precision", "fp32")
-        found += [
-            rate(f"`{name}`, threads", (*train, "--workers", 1, "--threads", count)),
-            rate(f"`{name}`, workers", (*train, "--workers", count, "--threads", 1)),
-            rate(f"`{name}`, PyTorch", (sys.executable, HERE / "torch_baseline.py", name, "--threads", count)),
-        ]
-    small = rows.with_stem("small")
+        train = one_epoch(work, folder / f"{name}.csv")
+        trainings |= {f"`{name}`, threads": (*train, *threads), f"`{name}`, workers": (*train, *workers)}
+    trainings["`small`, 256 rows a thread"] = (*one_epoch(replace(SMALL, batch=256 * count), small), *threads)
+    predict = (SHOAL, "predict", folder / "model", small, "--threads", count, "--out", folder / "scores.csv")
     return [
-        *found,
-        whole("Reading and preparing", (*one_epoch(WORKLOADS["small"], small), "--max-steps", 1)),
-        whole("Predicting `small`", (SHOAL, "predict", model, small, "--out", rows.with_stem("scores"))),
+        *(Contender(str(count), name, (*pinned, *words), "rows_per_second") for name, words in trainings.items()),
+        Contender(str(count), "Predicting `small`", (*pinned, *predict), "wall_seconds", rows=SMALL.rows),
     ]
 
 
@@ -45,25 +36,24 @@ def main() -> None:
     cores = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--cores", type=int, nargs="+", default=[2**power for power in range(len(cores).bit_length())])
-    parser.add_argument("--without-pytorch", action="store_true")
-    args = parser.parse_args()
-    if not all(1 <= count <= len(cores) for count in args.cores):
-        parser.error(f"--cores must be from 1 to {len(cores)}")
-    print(f"{describe_machine()}, fp32, PyTorch {version('torch')}, medians of {args.rounds}.", flush=True)
-    with tempfile.TemporaryDirectory() as folder:
-        rows, model = Path(folder, "rows.csv"), Path(folder, "model")
+    rounds = parser.parse_args().rounds
+    print(f"{describe_machine()}, fp32, PyTorch {version('torch')}, medians of {rounds}.", flush=True)
+    with tempfile.TemporaryDirectory() as path:
+        folder = Path(path)
+        for name, work in WORKLOADS.items():
+            output_of((SHOAL, "synth", "--workload", name, "--rows", work.rows, "--out", folder / f"{name}.csv"))
+        output_of((*one_epoch(SMALL, folder / "small.csv"), "--out", folder / "model"))
+        everyone = [each for power in range(len(cores).bit_length()) for each in shoal_on(cores[: 2**power], folder)]
         for name in WORKLOADS:
-            output_of((SHOAL, "synth", "--workload", name, "--rows", ROWS, "--out", rows.with_stem(name)))
-        output_of((*one_epoch(WORKLOADS["small"], rows.with_stem("small")), "--out", model))
-        everyone = [each for count in args.cores for each in contenders(rows, model, cores[:count])]
-        runs = take_turns(
-            [each for each in everyone if not args.without_pytorch or "PyTorch" not in each.name], args.rounds
-        )
+            peer = (sys.executable, HERE / "torch_baseline.py", name, "--threads", len(cores))
+            everyone.append(Contender("PyTorch", f"`{name}`", peer, "rows_per_second"))
+        runs = take_turns(everyone, rounds)
     columns = {
         count: {name: statistics.median(rates) / 1000 for name, rates in named.items()} for count, named in runs.items()
     }
+    peers = {f"PyTorch, {len(cores)} threads": columns.pop("PyTorch")}
     print_table("Thousand rows a second, on this many cores", columns, ",.0f")
+    print_table("Thousand rows a second", peers, ",.0f")
 
 
 if __name__ == "__main__":

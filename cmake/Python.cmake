@@ -8,6 +8,7 @@ file(GLOB binding_sources CONFIGURE_DEPENDS src/python/*.cpp)
 # A wheel for Python 3.12 or later uses the stable ABI, and so serves all later ones too.
 if(SKBUILD_SABI_COMPONENT)
   set(abi STABLE_ABI)
+  set(abi_suffix -abi3)
 endif()
 nanobind_add_module(_core ${abi} NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
 target_link_libraries(_core PRIVATE shoal_commands)
@@ -15,7 +16,7 @@ compile_by_folder(_core)
 # The bindings only pass calls on, and they are the slowest folder to compile. At this level, GCC takes the copying of
 # an empty optional for a read of its value.
 target_compile_options(_core PRIVATE -O1 $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-target_compile_options(nanobind-static PRIVATE -w)
+target_compile_options(nanobind-static${abi_suffix} PRIVATE -w)
 
 if(SKBUILD)
   set(package_dir ${PROJECT_BINARY_DIR}/package)

@@ -112,7 +112,34 @@ struct Activate {
     for (Index i = 0; i < kSize; ++i) values.at[i] = evaluate(inputs.at[i]) * (is_backward ? values.at[i] * factor : 1);
     out.put(line, column, values);
   }
-  SHOAL_HOST_DEVICE void operator()(Index row, Warp warp) const { for_each_vector(*this, out, row, warp); }
+
+  /// Takes a gradient back through a ReLU in bf16, as happens between every two products of most models.
+  SHOAL_HOST_DEVICE void undo_relu(Index row, Warp warp) const {
+    using Vector = Values<kVectorSize, Bf16>;
+    const auto line_of = [&](const Tensor& tensor) {
+      return reinterpret_cast<Vector*>(static_cast<Bf16*>(tensor.data) + std::size_t{row} * tensor.stride);
+    };
+    const Vector* inputs = line_of(x);
+    Vector* gradients = line_of(out);
+    warp.for_each_loaded(
+        out.columns / kVectorSize,
+        [&](Index at) {
+          return std::array{inputs[at], gradients[at]};
+        },
+        [&](Index at, std::array<Vector, 2> both) {
+          auto& [input, gradient] = both;
+          for (Index i = 0; i < kVectorSize; ++i)
+            gradient.at[i] =
+                Bf16(static_cast<float>(gradient.at[i]) * (static_cast<float>(input.at[i]) > 0 ? factor : 0));
+          gradients[at] = gradient;
+        });
+  }
+
+  SHOAL_HOST_DEVICE void operator()(Index row, Warp warp) const {
+    const bool is_plain_bf16 = is_aligned && x.is_bf16 && out.is_bf16 && out.starts == nullptr;
+    if (is_backward && function == kernels::Activation::kRelu && is_plain_bf16) return undo_relu(row, warp);
+    for_each_vector(*this, out, row, warp);
+  }
 
   Tensor x;
   Tensor out;

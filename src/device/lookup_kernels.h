@@ -69,25 +69,38 @@ struct Gather {
 
 /// Undoes a `Gather` whose `values` are the gradients of its result: adds them to the sums of the ids' slots.
 struct Scatter {
+  /// A value that is to be added to a sum.
+  struct Term {
+    std::int64_t* sum;
+    float value;
+  };
+
   SHOAL_HOST_DEVICE void operator()(Index row, Warp warp) const {
     const Tensor& gradient = gather.values;
     const Index size = gather.size;
     const Span own = gather.ids.of(row);
     const Index first_line = gradient.lines(row).first;
     const float factor = fixed_point.units_in_one() * gather.share(own);
-    const auto add = [&](Index id, Index column, float value) {
-      fixed_point.add(sums + std::size_t{gather.ids.slots[id]} * row_width + gather.offset + column, value * factor);
+    const auto sum_of = [&](Index id, Index column) {
+      return sums + std::size_t{gather.ids.slots[id]} * row_width + gather.offset + column;
     };
     if (gather.pooling == Pooling::kMax) {
-      return warp.for_each(size,
-                           [&](Index column) { add(gather.greatest(own, column), column, gradient(row, column)); });
+      return warp.for_each(size, [&](Index column) {
+        fixed_point.add(sum_of(gather.greatest(own, column), column), gradient(row, column) * factor);
+      });
     }
-    const Index line_step = gradient.starts != nullptr ? 1 : 0;
-    const Index column_step = gather.pooling == Pooling::kNone && line_step == 0 ? size : 0;
-    warp.for_each(own.size * size, [&](Index at) {
-      const Index i = at / size;
-      const Index column = at - i * size;
-      add(own.first + i, column, gradient(first_line + i * line_step, i * column_step + column));
+    const Index line_step = gradient.starts != nullptr ? gradient.stride : 0;
+    const Index id_step = gather.pooling == Pooling::kNone && line_step == 0 ? size : line_step;
+    gradient.with_values([&](const auto* all) {
+      const auto* first = all + std::size_t{first_line} * gradient.stride;
+      warp.for_each_loaded(
+          own.size * size,
+          [&](Index at) {
+            const Index i = at / size;
+            const Index column = at - i * size;
+            return Term{sum_of(own.first + i, column), static_cast<float>(first[i * id_step + column])};
+          },
+          [&](Index /*at*/, Term term) { fixed_point.add(term.sum, term.value * factor); });
     });
   }
 

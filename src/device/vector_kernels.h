@@ -13,7 +13,10 @@ struct SumVectors {
       float sum = 0;
       float own = 0;
       x.with_values([&](const auto* all) {
-        // Each value is multiplied by the sum of all before it. The usual difference of squares would cancel digits.
+      // Each value is multiplied by the sum of all before it. The usual difference of squares would cancel digits.
+#ifdef __CUDA_ARCH__
+#pragma unroll 13
+#endif
         for (Index at = column; at < x.columns; at += out.columns) {
           const auto value = static_cast<float>(all[std::size_t{row} * x.stride + at]);
           own += value * sum;

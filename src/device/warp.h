@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <numeric>
 #include <span>
@@ -60,6 +61,20 @@ struct Warp {
   template <typename Body>
   SHOAL_HOST_DEVICE void for_each(Index count, const Body& body) const {
     for (Index i = lane; i < count; i += lanes()) body(i);
+  }
+
+  /// Divides the calls of `use(i, load(i))` among the lanes. A lane starts several loads before it uses the first, so
+  /// that they wait for the memory together. The compiler cannot do that itself, because a use might change a load.
+  template <typename Load, typename Use>
+  SHOAL_HOST_DEVICE void for_each_loaded(Index count, const Load& load, const Use& use) const {
+    constexpr Index kAtOnce = 4;
+    for (Index first = lane; first < count; first += kAtOnce * lanes()) {
+      std::array<decltype(load(0)), kAtOnce> loaded{};
+      for (Index k = 0, i = first; k < kAtOnce; ++k, i += lanes()) loaded[k] = load(i < count ? i : first);
+      for (Index k = 0, i = first; k < kAtOnce; ++k, i += lanes()) {
+        if (i < count) use(i, loaded[k]);
+      }
+    }
   }
 
   /// Returns the sum of `term(0)` to `term(count - 1)`.

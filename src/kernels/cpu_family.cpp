@@ -23,8 +23,11 @@ constexpr CpuFamily kZen5{.name = "Zen 5",
                           .panel_bytes = 36 << 10,
                           .is_bf16_faster = true};
 constexpr CpuFamily kXeon{.name = "Xeon", .most_fp32_density = 0.47, .most_dedup_work = 0.7};
-constexpr CpuFamily kXeonWithAmx{
-    .name = "Xeon with AMX", .most_fp32_density = 0.47, .most_dedup_work = 0.7, .is_bf16_faster = true};
+constexpr CpuFamily kXeonWithAmx{.name = "Xeon with AMX",
+                                 .most_fp32_density = 0.67,
+                                 .most_dedup_work = 0.76,
+                                 .panel_bytes = 36 << 10,
+                                 .is_bf16_faster = true};
 
 CpuFamily family_of(const CpuIdentity& cpu) {
   constexpr unsigned kFamilyOfZen1And2 = 0x17;

@@ -44,11 +44,12 @@ def test_a_run_waits_for_an_autoscaler_that_starts_from_no_workers(clicks, alone
     worker = {"resources": {"CPU": 2, "object_store_memory": 200 << 20}, "node_config": {}, "max_workers": 2}
     provider = {"type": "fake_multinode", "use_node_id_as_ip": True, "disable_node_updaters": True}
     provider |= {"disable_launch_config_check": True, "launch_multiple": version == 2, "head_node_id": head}
-    types = {"head": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0}, "worker": worker}
+    provider["gcs_address"] = RayCluster.head_address
+    types = {"ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0}, "worker": worker}
     config = {"cluster_name": "test", "max_workers": 2, "provider": provider, "auth": {}, "idle_timeout_minutes": 5}
     config |= {f"{name}_commands": [] for name in ("initialization", "worker_setup", "head_setup", "worker_start_ray")}
     config |= {"file_mounts": {}, "cluster_synced_files": []}
-    write("cloud.json", json.dumps({**config, "available_node_types": types, "head_node_type": "head"}))
+    write("cloud.json", json.dumps({**config, "available_node_types": types, "head_node_type": "ray.head.default"}))
     Path("cloud").mkdir()
     write("cloud/sitecustomize.py", SLOW_CLOUD)
     variables = {"PYTHONPATH": f"{IMPORT_PATH}:{Path('cloud').resolve()}", "RAY_FAKE_CLUSTER": 1}
@@ -58,7 +59,7 @@ def test_a_run_waits_for_an_autoscaler_that_starts_from_no_workers(clicks, alone
         cluster.start_node(0, f"--autoscaling-config={Path('cloud.json').resolve()}", cpus=0)
         began_at = time.monotonic()
         script = [sys.executable, "-c", SCRIPT, cluster.client_address, clicks]
-        result = subprocess.run(script, capture_output=True, text=True, timeout=400)
+        result = subprocess.run(script, capture_output=True, text=True, timeout=240)
     assert result.returncode == 0, result.stderr
     assert time.monotonic() - began_at > 70
     # No kind of node has the 4 CPUs that each worker asks for at first.
