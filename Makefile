@@ -155,6 +155,7 @@ bench-features: python ## Measure the front ends, strategies, recovery, Ray, sea
 	$(BIN)/python bench/reading.py
 	$(BIN)/python bench/models.py
 	$(BIN)/python bench/scaling.py
+	$(BIN)/python bench/cores.py
 
 sanitize: ## Run the C++ tests under ASan with UBSan, and under TSan
 	@scripts/system-packages build test

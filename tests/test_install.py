@@ -33,7 +33,7 @@ def wheel_for(version):
 def train_in_env(*prefix):
     """Returns the paths of the libraries that were loaded."""
     run(*prefix, "env/bin/shoal", "synth", "--rows", "20000", "--out", "clicks.csv")
-    run(*prefix, "env/bin/shoal", "train", "clicks.csv", "--workers", "2", "--out", "run")
+    run(*prefix, "env/bin/shoal", "train", "clicks.csv", "--model", "deepfm", "--workers", "2", "--out", "run")
     assert run(*prefix, "env/bin/shoal", "predict", "run", "clicks.csv").count("\n") == 20_001
     return {line.split()[-1] for line in run(*prefix, "env/bin/python", "-c", MAIN_JOB).splitlines() if ".so" in line}
 

@@ -29,6 +29,9 @@ SLOW_CLOUD = """
 import sys, time
 if any(word.endswith("monitor.py") for word in sys.orig_argv):
     from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeProvider as Cloud
+    # Ray's package lacks the file with this provider's defaults.
+    from ray.autoscaler._private.providers import _DEFAULT_CONFIGS
+    _DEFAULT_CONFIGS["fake_multinode"] = lambda: __file__.replace("/sitecustomize.py", ".json")
     start, ready_at = Cloud.create_node_with_resources_and_labels, []
     def start_late(*arguments, **keywords):
         ready_at.append(time.time() + 70)
@@ -47,7 +50,8 @@ def test_a_run_waits_for_an_autoscaler_that_starts_from_no_workers(clicks, alone
     provider["gcs_address"] = RayCluster.head_address
     types = {"ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0}, "worker": worker}
     config = {"cluster_name": "test", "max_workers": 2, "provider": provider, "auth": {}, "idle_timeout_minutes": 5}
-    config |= {f"{name}_commands": [] for name in ("initialization", "worker_setup", "head_setup", "worker_start_ray")}
+    for name in ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"):
+        config[f"{name}_commands"] = []
     config |= {"file_mounts": {}, "cluster_synced_files": []}
     write("cloud.json", json.dumps({**config, "available_node_types": types, "head_node_type": "ray.head.default"}))
     Path("cloud").mkdir()
