@@ -22,12 +22,11 @@ using Naming = TableFolders::Naming;
 
 /// Returns whether the name is one of those that Spark and its like leave beside their output.
 bool is_bookkeeping_name(const fs::path& name) {
-  constexpr std::array kPatterns = {
-      "_SUCCESS",         "_temporary",      "_committed_*([!.])", "_started_*([!.])", "_metadata",
-      "_common_metadata", "_spark_metadata", "_delta_log",         "_change_data",     ".*.crc"};
-  return is_hidden(name, false) && std::ranges::any_of(kPatterns, [&](const char* pattern) {
-           return fnmatch(pattern, name.c_str(), FNM_EXTMATCH) == 0;
-         });
+  constexpr std::array kPatterns = {"_SUCCESS",        "_temporary", "_metadata",    "_common_metadata",
+                                    "_spark_metadata", "_delta_log", "_change_data", ".*.crc"};
+  const auto matches = [&](const char* pattern) { return fnmatch(pattern, name.c_str(), 0) == 0; };
+  const bool is_commit_marker = (matches("_committed_*") || matches("_started_*")) && !matches("*.*");
+  return is_hidden(name, false) && (is_commit_marker || std::ranges::any_of(kPatterns, matches));
 }
 
 bool is_bookkeeping(const std::string& path) { return std::ranges::any_of(fs::path(path), is_bookkeeping_name); }

@@ -219,7 +219,7 @@ std::optional<std::uint64_t> RowCache::replay(std::uint64_t origin, const Consum
                                               const Context& context) const {
   if (std::error_code ignored; !fs::is_regular_file(path_, ignored)) return std::nullopt;
   const File file = File::open(path_);
-  const std::uint64_t end = std::max(file.size(), sizeof(Trailer)) - sizeof(Trailer);
+  const std::uint64_t end = std::max<std::uint64_t>(file.size(), sizeof(Trailer)) - sizeof(Trailer);
   Trailer trailer;
   file.read_at(end, room_of(trailer));
   if (trailer.origin != origin || trailer.blocks_end > end ||

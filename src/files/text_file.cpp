@@ -109,7 +109,7 @@ bool TextFile::look_further(const Cutter& cut) {
 void TextFile::restrict_to(Range bytes) {
   const std::uint64_t begin = input_.line_start_from(bytes.begin);
   const std::uint64_t end = input_.line_start_from(bytes.end);
-  input_.restrict_to({std::max(begin, mark_bytes_), std::max(end, mark_bytes_)});
+  input_.restrict_to({std::max<std::uint64_t>(begin, mark_bytes_), std::max<std::uint64_t>(end, mark_bytes_)});
   rest_.resize(0);
   line_ = begin == 0 ? 1 : 2;
   ended_ = false;
