@@ -35,8 +35,8 @@ def rows(tmp_path_factory):
     "flags",
     [
         ("--model", "deepfm", "--workers", 2),
-        ("--model", "dlrm", "--table-precision", "fp16", *strategy("ps-sync", "sharded"), "--workers", 2),
-        ("--model", "dcn", "--knots", 16, "--statistics", "all", "--calibrate"),
+        ("--model", "dlrm", "--lr", 0.01, "--table-precision", "fp16", *strategy("ps-sync", "sharded"), "--workers", 2),
+        ("--model", "dcnv2", "--knots", 16, "--statistics", "all", "--calibrate"),
     ],
     ids=lambda flags: flags[1],
 )
