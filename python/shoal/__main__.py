@@ -9,15 +9,15 @@ from shoal import _core
 
 def main() -> int:
     arguments = [os.fsencode(argument) for argument in sys.argv[1:]]
-    for kind in (_core.DelegatedCommand, _core.ExportCommand, _core.ScoringCommand):
-        if (handed := kind.find(arguments)) is not None:
-            from shoal._frontends.command import run
-
-            return run(handed)
-    if (search := _core.TuneCommand.find(arguments)) is not None:
+    command = _core.find_delegated(arguments)
+    if isinstance(command, _core.TuneCommand):
         from shoal.tune._command import run_search
 
-        return run_search(search)
+        return run_search(command)
+    if command is not None:
+        from shoal._frontends.command import run
+
+        return run(command)
     # As any other command, it ends quietly when the reader of its output does.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     return _core.run_command(arguments)

@@ -51,6 +51,9 @@ class MLflowLogger(Callback):
         self._callers_error = id(sys.exc_info()[1])
         self.run_id = (active or mlflow.start_run(run_name=self._run_name)).info.run_id
 
+    def on_resume(self, step: int, history: list[dict[str, Any]]) -> None:
+        self._reports = len(history)
+
     def on_validation(self, record: dict[str, Any], is_best: bool) -> None:
         self._log(record, record.get("step", self._reports))
 

@@ -10,7 +10,7 @@ from shoal._common.errors import InputError
 from shoal._data.features import DenseFeat, SparseFeat
 from shoal._data.loader import DataLoader
 from shoal._data.preprocessors import BatchMapper, Preprocessor, check_preprocessor
-from shoal._data.roles import Step, as_names
+from shoal._data.roles import PreprocessingStep, as_names
 from shoal._data.sources import Dataset
 
 __all__ = [
@@ -40,10 +40,10 @@ class _EngineStep(Preprocessor):
     def __init__(self, name: str, columns: Columns, argument: object = "") -> None:
         if columns is not None and not as_list(columns):
             raise InputError(f"{type(self).__name__} was given no columns. Pass None for all that it can take.")
-        self._step: Step = name, as_names(columns), str(argument)
+        self._step: PreprocessingStep = name, as_names(columns), str(argument)
         _core.made_columns(self._step)
 
-    def _parts(self) -> list[Step | BatchMapper]:
+    def _parts(self) -> list[PreprocessingStep | BatchMapper]:
         return [self._step]
 
     def __repr__(self) -> str:
@@ -113,7 +113,7 @@ class Chain(Preprocessor):
     def __init__(self, *preprocessors: Preprocessor) -> None:
         self._chained = [check_preprocessor(each) for each in preprocessors]
 
-    def _parts(self) -> list[Step | BatchMapper]:
+    def _parts(self) -> list[PreprocessingStep | BatchMapper]:
         return [part for each in self._chained for part in each._parts()]
 
     def __repr__(self) -> str:

@@ -14,22 +14,23 @@ from shoal import _core
 from shoal._common.checks import as_dict, as_path, assign, check_names
 from shoal._common.errors import InputError
 from shoal._common.gpus import check_gpus
+from shoal._common.json_values import as_json
 from shoal._common.options import Owner, argument_names, default_of, flags_of
 from shoal._common.reporting import reporting
 from shoal._common.resources import core_limit, current_cluster, shared_folder
 from shoal._data.config import TRAIN, VALID, DataConfig, DatasetConfig, DatasetConfigMixin
 from shoal._data.preprocessors import Preprocessor
-from shoal._data.training_sets import OPTIONS, TrainingSets
+from shoal._data.training_sets import DATASET_OPTIONS, TrainingSets
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import checked_callbacks
 from shoal._engine.ctr import Auto, TwoTower
 from shoal._engine.job import ACTIVITY, TRACES, Job, JobSpec
-from shoal._engine.metrics import MetricFns, as_json
+from shoal._engine.metrics import MetricFns
 from shoal._engine.model import Model
-from shoal._engine.optimizers import TrainingConfig
 from shoal._engine.options import check_options, takes_options, train_options
 from shoal._engine.stacks import OptimizerStack
 from shoal._engine.strategy import HeterogeneousStrategy
+from shoal._engine.training_config import TrainingConfig
 from shoal._frontends.adapter_choice import (
     builtin_model,
     check_compile,
@@ -110,7 +111,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
 
     locked_dataset_config = MappingProxyType({TRAIN: ("split", "transform"), VALID: ("transform",)})
     _argument_hints = MappingProxyType(
-        {"lr": 'optimizer_args={"lr": ...}', **{key: f'dataset_options={{"{key}": ...}}' for key in OPTIONS}}
+        {"lr": 'optimizer_args={"lr": ...}', **{key: f'dataset_options={{"{key}": ...}}' for key in DATASET_OPTIONS}}
     )
 
     def __init__(

@@ -22,7 +22,7 @@ import ray
 import shoal
 from network import finish
 from ray_support import after_epochs, assert_predicts, tolerant, twenty_steps
-from shoal._storage.arrow_files import ObjectStore
+from shoal._storage.object_store import ObjectStore
 from support import ROOT, SHOAL, TWENTY_SGD_STEPS, command, command_json, command_predictions, wait_until
 
 WEED = ROOT / ".venv" / "seaweedfs" / "bin" / "weed"

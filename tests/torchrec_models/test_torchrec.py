@@ -109,7 +109,7 @@ def test_the_planner_counts_the_real_memory_and_the_optimizers_state(monkeypatch
 
 
 def test_forks_ask_the_gpus_for_their_memory_and_a_larger_table_goes_to_the_host(monkeypatch):
-    from shoal._engine.optimizers import TrainingConfig
+    from shoal._engine.training_config import TrainingConfig
     from shoal.torch._torchrec.sharding import ShardingPlan
 
     def kernels(free):

@@ -1,7 +1,6 @@
 """Carries an exception from the user's code in a worker to the caller."""
 
 import contextlib
-import importlib
 import os
 import pickle
 import sys
@@ -12,6 +11,7 @@ from typing import Any
 from shoal import _core
 from shoal._common import PACKAGE_FOLDER
 from shoal._common.errors import DivergedError, InputError, Message, Option, Stopped, WorkerError, message_of
+from shoal._common.pickling import pickled
 from shoal._common.worker import declare_rank_variables, set_rank
 
 
@@ -107,19 +107,6 @@ def _rebuild(text: str, rank: int, parts: list[bytes]) -> WorkerError:
     result.args = arguments or ()
     vars(result).update(attributes or {}, rank=rank)
     return result
-
-
-def pickler() -> Any:
-    """Returns Ray's own cloudpickle if Ray is in use, because only one copy can know a class that comes back."""
-    return sys.modules.get("ray.cloudpickle") or importlib.import_module("cloudpickle")
-
-
-def pickled(value: object) -> bytes:
-    """Pickles classes by name where that works, so that they are the same ones for the caller."""
-    try:
-        return pickle.dumps(value)
-    except Exception:
-        return bytes(pickler().dumps(value))
 
 
 def _try_pickle(value: object) -> bytes:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import copy
+import dataclasses
 import functools
 import importlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -73,10 +74,30 @@ def copy_dataset(dataset: Any) -> Any:
 
 
 @_RAY.uses_private
-def transform_plan(dataset: Any, transform: Callable[[Any], Any]) -> None:
-    """Replaces each operator in the plan of a Ray Dataset by what `transform` returns for it."""
+def is_shard(data: Any) -> bool:
+    """Returns whether a Ray Dataset or an iterator has only one worker's part of the rows."""
+    # Ray has one class for an iterator over all rows, and several for one over a part.
+    whole = importlib.import_module("ray.data._internal.iterator.iterator_impl").DataIteratorImpl
+    return isinstance(data, ray.data.DataIterator) and not isinstance(data, whole)
+
+
+@_RAY.uses_private
+def plan_without_cpus(dataset: Any, most_tasks: int) -> None:
+    """Makes the operators in a Ray Dataset's plan ask for no CPUs, and run at most so many tasks at once."""
+
+    def without_cpus(operator: Any) -> Any:
+        needs = getattr(operator, "ray_remote_args", None)
+        if not isinstance(needs, dict) or not dataclasses.is_dataclass(operator):
+            return operator
+        operator = copy.copy(operator)
+        object.__setattr__(operator, "ray_remote_args", {**needs, "num_cpus": 0})
+        compute = getattr(operator, "compute", None)
+        if isinstance(compute, ray.data.TaskPoolStrategy) and compute.size is None:
+            object.__setattr__(operator, "compute", ray.data.TaskPoolStrategy(size=most_tasks))
+        return operator
+
     plan = dataset._logical_plan
-    dataset._logical_plan = type(plan)(plan.dag._apply_transform(transform), dataset.context)
+    dataset._logical_plan = type(plan)(plan.dag._apply_transform(without_cpus), dataset.context)
 
 
 @_RAY.uses_private

@@ -15,7 +15,7 @@ from shoal._common.reporting import reporting
 from shoal._common.resources import available_cores
 from shoal._data.batching import BATCH_FORMATS
 from shoal._data.reading import RAW_READING, ReadOptions
-from shoal._data.roles import Step
+from shoal._data.roles import PreprocessingStep
 from shoal._data.sources import name_of, open_source
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Preprocessor(abc.ABC):
     _stages: list[_core.Stage] | None = None
 
     @abc.abstractmethod
-    def _parts(self) -> list[Step | BatchMapper]:
+    def _parts(self) -> list[PreprocessingStep | BatchMapper]:
         """Returns the engine's steps and the user's functions that this preprocessor consists of, in order."""
 
     def fit(self: _Self, data: Any, **reading: Any) -> _Self:
@@ -69,7 +69,7 @@ class BatchMapper(Preprocessor):
         check_count("batch_size", batch_size)
         self.fn, self.batch_format, self.batch_size = fn, batch_format, batch_size
 
-    def _parts(self) -> list[Step | BatchMapper]:
+    def _parts(self) -> list[PreprocessingStep | BatchMapper]:
         return [self]
 
     @property
@@ -100,10 +100,10 @@ class BatchMapper(Preprocessor):
 class StepList(Preprocessor):
     """Wraps the preprocessing steps that were parsed from the command line as a `Preprocessor`."""
 
-    def __init__(self, steps: Iterable[Step]) -> None:
+    def __init__(self, steps: Iterable[PreprocessingStep]) -> None:
         self._steps = list(steps)
 
-    def _parts(self) -> list[Step | BatchMapper]:
+    def _parts(self) -> list[PreprocessingStep | BatchMapper]:
         return [*self._steps]
 
 
@@ -121,15 +121,15 @@ def mappers_of(preprocessor: Preprocessor | None) -> list[BatchMapper]:
     return [part for part in _parts_of(preprocessor) if isinstance(part, BatchMapper)]
 
 
-def final_steps(preprocessor: Preprocessor | None) -> list[Step]:
+def final_steps(preprocessor: Preprocessor | None) -> list[PreprocessingStep]:
     """Returns the steps after the last mapper. They need no tables, so the engine runs them on its own rows."""
-    steps: list[Step] = []
+    steps: list[PreprocessingStep] = []
     for part in _parts_of(preprocessor):
         steps = [] if isinstance(part, BatchMapper) else [*steps, part]
     return steps
 
 
-def _parts_of(preprocessor: Preprocessor | None) -> list[Step | BatchMapper]:
+def _parts_of(preprocessor: Preprocessor | None) -> list[PreprocessingStep | BatchMapper]:
     return [] if preprocessor is None else check_preprocessor(preprocessor)._parts()
 
 
@@ -149,7 +149,7 @@ class Pipeline:
         cls, preprocessor: Preprocessor | None, data: Any, reading: ReadOptions, memory_limit: int | None = None
     ) -> Pipeline:
         """Fits a preprocessor up to its last mapper, which leaves out its `final_steps`."""
-        pipeline, steps = cls(), list[Step]()
+        pipeline, steps = cls(), list[PreprocessingStep]()
         for part in _parts_of(preprocessor):
             if not isinstance(part, BatchMapper):
                 steps.append(part)
@@ -181,7 +181,7 @@ class Pipeline:
         return cls(stages, mappers)
 
     def fit_steps(
-        self, steps: list[Step], data: Any, reading: ReadOptions, memory_limit: int | None = None
+        self, steps: list[PreprocessingStep], data: Any, reading: ReadOptions, memory_limit: int | None = None
     ) -> Pipeline:
         """Returns this pipeline with one more stage: `steps`, fitted on what the pipeline makes of `data`."""
         if not steps:

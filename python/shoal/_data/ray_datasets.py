@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import copy
-import dataclasses
 from typing import Any
 
 import ray
 
 from shoal._common.resources import ray_task_cores
-from shoal._compat.ray import HEAD_NODE_RESOURCE, copy_dataset, listing_files_without_cpus, transform_plan
+from shoal._compat.ray import HEAD_NODE_RESOURCE, copy_dataset, listing_files_without_cpus, plan_without_cpus
 
 
 def materialize(dataset: Any) -> tuple[list[Any], list[int]]:
@@ -50,17 +48,5 @@ def _on_own_cores(dataset: Any, cores: int) -> contextlib.ExitStack:
 
     An actor, such as a trial, holds its CPUs while it waits for the dataset, and such actors may hold all of them.
     """
-
-    def without_cpus(operator: Any) -> Any:
-        needs = getattr(operator, "ray_remote_args", None)
-        if not isinstance(needs, dict) or not dataclasses.is_dataclass(operator):
-            return operator
-        operator = copy.copy(operator)
-        object.__setattr__(operator, "ray_remote_args", {**needs, "num_cpus": 0})
-        compute = getattr(operator, "compute", None)
-        if isinstance(compute, ray.data.TaskPoolStrategy) and compute.size is None:
-            object.__setattr__(operator, "compute", ray.data.TaskPoolStrategy(size=cores))
-        return operator
-
-    transform_plan(dataset, without_cpus)
+    plan_without_cpus(dataset, cores)
     return listing_files_without_cpus()

@@ -12,7 +12,7 @@ from shoal._common.errors import InputError
 from shoal._common.options import OPTIONS, Owner, argument_names, options_from
 from shoal._data.features import group_vectors
 
-Step = tuple[str, list[str], str]
+PreprocessingStep = tuple[str, list[str], str]
 """A step of the engine's preprocessing: its name, its columns and its argument."""
 Classes = list[str] | dict[str, list[str]]
 """The classes of the only label, or those of some labels by their names."""
@@ -38,7 +38,7 @@ class Roles:
     na: list[str] | None = None
     share: list[list[str]] = field(default_factory=list)
     """Groups of columns that share an embedding table."""
-    steps: list[Step] = field(default_factory=list)
+    steps: list[PreprocessingStep] = field(default_factory=list)
     selected: list[str] | None = None
     """If this is set, the only features are these columns and those that have a role above or are named by a step."""
     sparse_if_present: list[str] = field(default_factory=list)
@@ -69,11 +69,8 @@ class Roles:
     def sized_lists(self) -> list[str]:
         """The lists whose lengths are spelled out, in `multi` or as a history's."""
         names = [entry.rpartition("=")[0] for entry in self.multi if "=" in entry]
-        for entry in as_names(self.other_options.get("history")):
-            item, _, user = entry.partition(":")
-            if "=" in user:
-                names.append(item.partition("=")[0] if "=" in item else f"{item}.history")
-        return names
+        histories = map(_core.HistoryEntry.parse, as_names(self.other_options.get("history")))
+        return names + [history.column for history in histories if history.length]
 
     def infer_schema(
         self, source: _core.Source, full_guesses: bool, needs_label: bool = True, revision: int = _core.REVISION
@@ -117,7 +114,7 @@ class Roles:
             schema.take_spellings(source.schema)
         return schema
 
-    def options_for_steps(self, steps: list[Step], source: _core.Source) -> _core.ColumnOptions:
+    def options_for_steps(self, steps: list[PreprocessingStep], source: _core.Source) -> _core.ColumnOptions:
         """Returns the options with which the engine fits `steps` that come before a mapper."""
         options = options_from(self.other_options).columns
         options.history, options.history_if = [], ""

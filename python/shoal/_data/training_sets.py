@@ -27,7 +27,7 @@ from shoal._data.shards import ShardReader
 from shoal._data.sources import Dataset, paths_of
 from shoal._data.warm_start import continued_schema, require_same_inputs
 
-OPTIONS = (
+DATASET_OPTIONS = (
     *argument_names(Owner.DATASET_OPTIONS),
     *("feature_columns", "scale_dense", "inputs", "task"),
     # Enscale's, which have no effect.
@@ -76,7 +76,7 @@ class TrainingSets:
         self.options = as_dict("dataset_options", options)
         self.joins = joins_of(self.options.pop("join", None))
         """The tables to join, which travel to the workers as the datasets do."""
-        self._reading = ReadOptions.of(self.options, OPTIONS, "dataset option")
+        self._reading = ReadOptions.of(self.options, DATASET_OPTIONS, "dataset option")
         self.data = {name: each for name, each in data.items() if each is not None}
         if TRAIN not in self.data:
             raise InputError('the datasets must include "train".')

@@ -1,1 +1,1 @@
-"""Options, callbacks, jobs and results, on top of the bindings."""
+"""Options, callbacks, jobs and the base of trained models, on top of the bindings."""

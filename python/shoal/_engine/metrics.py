@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import inspect
-import json
-import math
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from shoal._common.callables import callable_name, unwrap
 from shoal._common.checks import as_list, check_names
 from shoal._common.errors import InputError
-from shoal._engine.optimizers import unwrap
+from shoal._common.json_values import plain
 
 if TYPE_CHECKING:
     import numpy as np
@@ -121,9 +120,7 @@ def _named(functions: Any) -> list[tuple[str, Any]]:
 
 
 def _name_of(function: Any) -> str:
-    function = unwrap(function)
-    name: str = getattr(function, "__name__", type(function).__name__)
-    return name.strip("<>")
+    return callable_name(function).strip("<>")
 
 
 def _parameters(function: Any) -> Mapping[str, inspect.Parameter]:
@@ -162,14 +159,3 @@ def _call(function: Any, labels: Floats, predictions: Floats, weights: Floats | 
     task = inspect.signature(function).parameters.get("task")
     kind = {"task": "binary"} if predictions.ndim == 1 else {"task": "multiclass", "num_classes": predictions.shape[1]}
     return function(*arguments, **(kind if task and task.default is task.empty else {}))
-
-
-def plain(value: Any) -> Any:
-    """Converts an array, a tensor or a scalar to Python's own types. NaN and infinity become None."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def as_json(value: Any) -> Any:
-    """Returns a copy of `value` that JSON can hold, with None for NaN and infinity, and a `repr` for other objects."""
-    return json.loads(json.dumps(value, default=repr), parse_constant=lambda _: None)

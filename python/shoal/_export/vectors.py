@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,9 +18,7 @@ def check_destination(path: str, data: Sequence[str]) -> None:
     """Raises unless the file can take ids and vectors, and is none of those that `data` names."""
     if path.lower().endswith(".npy"):
         raise InputError(f"--out: {path} would have no place for the ids. End its name in .npz.")
-    read = _core.files_of(named) if (named := [each for each in data if each != "-" and not _core.is_url(each)]) else []
-    if os.path.exists(path) and any(os.path.samefile(path, each) for each in read):
-        raise InputError(f"--out: {path} is one of the files to read. Choose another name.")
+    _core.refuse_as_output(data, path)
 
 
 def write_vectors(path: str, ids: list[str], vectors: Any) -> None:

@@ -14,15 +14,10 @@ from shoal._data.roles import as_names
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import ModelAdapter
 from shoal._engine.ctr import CLASSES, MODELS, Auto, Builtin, TwoTower, without_enscale_spellings
-from shoal._engine.optimizers import (
-    NotInEngineError,
-    TrainingConfig,
-    check_engine_loss,
-    engine_optimizer,
-    output_kind,
-    table_optimizer,
-)
+from shoal._engine.losses import check_engine_loss, output_kind
+from shoal._engine.optimizers import NotInEngineError, engine_optimizer, table_optimizer
 from shoal._engine.stacks import OptimizerStack
+from shoal._engine.training_config import TrainingConfig
 from shoal._frontends.engine_adapter import EngineAdapter
 
 
@@ -88,13 +83,8 @@ def choose_builtin(
     options.wide_optimizer = chosen.get("wide", options.wide_optimizer)
     if "embedding" in chosen:
         options.sparse_optimizer = chosen["embedding"]
-    elif config.sparse_optimizer is None and not isinstance(config.optimizer, OptimizerStack | None):
-        # As in PyTorch, an optimizer that is named serves the whole model.
-        options.sparse_optimizer = table_optimizer(
-            config.optimizer, {**config.optimizer_args, **config.sparse_optimizer_args}
-        )
     else:
-        options.sparse_optimizer = table_optimizer(config.sparse_optimizer or "adagrad", config.sparse_optimizer_args)
+        options.sparse_optimizer = table_optimizer(*config.optimizer_of_tables())
     return EngineAdapter(model, config.loss_fn)
 
 

@@ -11,7 +11,7 @@ from shoal import _core
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.model import Model
 from shoal._engine.observer import Observer
-from shoal._engine.optimizers import TrainingConfig
+from shoal._engine.training_config import TrainingConfig
 from shoal._frontends.captured_model import CapturedModel
 from shoal._runtime.start_method import unsafe_libraries
 from shoal.torch._capture.capture import Capture
@@ -22,6 +22,7 @@ from shoal.torch._capture.program import CaptureError
 from shoal.torch._capture.training import check_losses, differences, engine_optimizers
 from shoal.torch._engine.adapter import ModuleAdapter
 from shoal.torch._engine.arguments import ArgumentBuilder
+from shoal.torch._engine.description import INPUTS_CHECKSUM
 from shoal.torch._engine.sharing import on_one_thread
 from shoal.torch._engine.tasks import output_kinds
 from shoal.torch._nn.modules import class_name
@@ -164,7 +165,7 @@ class CaptureAdapter(ModuleAdapter):
             return self._prepare_training(run, data, builder, seen, observer)
         description = {
             "the checksum of the module's graph": lowered.checksum(),
-            "the checksum of the scaling and the ids' numbers, which a trained module keeps,": builder.inputs.checksum,
+            INPUTS_CHECKSUM: builder.inputs.checksum,
             "optimizer": run.options.optimizer.name,
             "sparse_optimizer": run.options.sparse_optimizer.name,
         }

@@ -106,9 +106,9 @@ def exit_status_of(action: Callable[[], None], say: Callable[[str], None] = _pri
 
 def use_cluster(address: str, cpus: int | None = None) -> None:
     """Makes this process train on the cluster that `--cluster` names."""
-    from shoal._runtime.launchers.ray.connection import connect
+    from shoal._runtime.launchers.ray.connection import connect_by_flag
 
-    set_resources(None, connect(None if address == "local" else address, cpus, 0, {}))
+    set_resources(None, connect_by_flag(address, cpus))
 
 
 def train_on_files(options: _core.TrainOptions, callbacks: DriverCallbacks) -> tuple[Model, Report]:

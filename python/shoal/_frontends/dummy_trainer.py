@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shoal import _core
-from shoal._common.checks import check_count, check_names
+from shoal._common.checks import check_count
 from shoal._common.errors import InputError
 from shoal._common.options import default_of, options_from
 from shoal._data.config import TRAIN, DataConfig, DatasetConfig, DatasetConfigMixin
@@ -20,6 +20,7 @@ from shoal._engine.observer import Observer
 from shoal._frontends.base_trainer import BaseTrainer
 from shoal._frontends.trial import Trial, TrialOutcome, TrialReporter, outcome_of
 from shoal._runtime.engine.dispatch import train
+from shoal._runtime.scaling import ScalingConfig
 
 
 class _NoModel:
@@ -59,7 +60,7 @@ class DummyTrainer(DatasetConfigMixin, BaseTrainer):
             `NeuralNetTrainer`.
         runtime_seconds: How long to take batches, epoch after epoch.
         prefetch_blocks: If the rows are on disk, how many blocks of 1,024 to read ahead. By default, 256.
-        scaling_config: `{"num_workers": N}`, as in Ray.
+        scaling_config: In place of `num_workers`: a `ScalingConfig`, or a dict such as `{"num_workers": 2}`.
     """
 
     def __init__(
@@ -71,7 +72,7 @@ class DummyTrainer(DatasetConfigMixin, BaseTrainer):
         batch_size: int = default_of("batch_size"),
         *,
         num_workers: int = 1,
-        scaling_config: Mapping[str, Any] | None = None,
+        scaling_config: ScalingConfig | Mapping[str, Any] | None = None,
         dataset_config: Mapping[str, DatasetConfig] | DataConfig | None = None,
         dataset_options: Mapping[str, Any] | None = None,
         memory_limit: int | str | None = None,
@@ -80,15 +81,17 @@ class DummyTrainer(DatasetConfigMixin, BaseTrainer):
         if not isinstance(runtime_seconds, int | float) or not runtime_seconds > 0:
             raise InputError(f"runtime_seconds must be above 0, but is {runtime_seconds!r}.")
         check_count("prefetch_blocks", prefetch_blocks, 0)
-        check_names(scaling_config or {}, ("num_workers",), "scaling_config key")
+        scaling = ScalingConfig._of(scaling_config or {"num_workers": num_workers})
+        if scaling.use_gpu:
+            raise InputError("a DummyTrainer has no model, so its scaling_config cannot have use_gpu.")
         self._sets = TrainingSets.of_dict(datasets, dataset_options, preprocessor)
         self._sets.config = self._resolve_dataset_config(
             self._sets.data, dataset_config, **({"streaming": True} if memory_limit else {})
         )
         self._seconds, self._prefetch_blocks, self._verbose = runtime_seconds, prefetch_blocks, verbose
 
-        num_workers = (scaling_config or {}).get("num_workers", num_workers)
-        options = self._options = options_from({"batch_size": batch_size, "num_workers": num_workers})
+        workers = {"num_workers": scaling.num_workers, "num_threads": scaling._threads}
+        options = self._options = options_from({"batch_size": batch_size, **workers})
         if not self._sets.has_validation:
             options.valid_fraction = 0
         self._sets.fill_in(options, memory_limit)

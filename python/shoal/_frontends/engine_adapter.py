@@ -7,9 +7,9 @@ from shoal import _core
 from shoal._data.library_features import LibraryFeat
 from shoal._engine.adapter import ModelAdapter
 from shoal._engine.ctr import Builtin
+from shoal._engine.losses import is_by_label, losses_by_label
 from shoal._engine.model import Model
 from shoal._engine.observer import Observer
-from shoal._engine.optimizers import is_by_label, losses_by_label
 from shoal._frontends.builtin_model import BuiltinModel
 
 

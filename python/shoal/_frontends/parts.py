@@ -8,7 +8,7 @@ from collections.abc import Callable
 from shoal import _core
 from shoal._common.errors import WRONG_INPUT_STATUS, InputError, ResourceError, ShoalError
 from shoal._common.reporting import Reporter
-from shoal._runtime.launchers.ray.connection import connect
+from shoal._runtime.launchers.ray.connection import connect_by_flag
 from shoal._runtime.launchers.ray.tasks import run_tasks
 
 
@@ -17,7 +17,7 @@ def write_parts(command: _core.ScoringCommand, reporter: Reporter) -> None:
     options.resources = command.resources
     parts = options.resources.workers
     _core.make_parts_folder(command.out, parts)
-    cluster = connect(None if command.cluster == "local" else command.cluster, None, 0, {})
+    cluster = connect_by_flag(command.cluster)
     run_part = _part_runner(command.worker_arguments, parts, options.resources.threads is None)
     for part, (status, node, log) in run_tasks(run_part, cluster, options, command.uses_gpu, reporter):
         if status != 0:

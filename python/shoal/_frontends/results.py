@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from shoal import _core
+from shoal._common.json_values import as_json
 from shoal._common.reporting import as_iframe
 from shoal._data.preprocessors import Preprocessor
-from shoal._engine.metrics import as_json
 from shoal._engine.model import Model
 from shoal._frontends.checkpoint import Checkpoint
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from shoal._common.json_values import as_json
 from shoal._engine.callback import Callback
-from shoal._engine.metrics import as_json
 
 Listener = Callable[[int, str], bool]
 """Gives the search a trial's record, as its index in the history and its JSON. Returns whether the trial must stop."""

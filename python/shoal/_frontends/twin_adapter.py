@@ -10,10 +10,11 @@ from torch import nn
 from shoal import _core
 from shoal._common.reporting import warn
 from shoal._engine.ctr import Builtin
+from shoal._engine.losses import default_loss, losses_by_label, output_kind
 from shoal._engine.model import Model
 from shoal._engine.observer import Observer
-from shoal._engine.optimizers import TrainingConfig, default_loss, losses_by_label, output_kind
 from shoal._engine.stacks import OptimizerStack
+from shoal._engine.training_config import TrainingConfig
 from shoal._frontends.builtin_model import BuiltinModel
 from shoal._frontends.engine_adapter import EngineAdapter
 from shoal.torch._engine.arguments import ArgumentBuilder

@@ -5,17 +5,14 @@ from __future__ import annotations
 import os
 import pickle
 import queue
-import subprocess
-import tempfile
 import threading
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from shoal._common.errors import InputError, ShoalError, ShoalWarning, make_error
 from shoal._common.worker_errors import as_worker_error
-from shoal._runtime.channel import POLL_SECONDS, Channel, Message
+from shoal._runtime.channel import POLL_SECONDS, Channel, ChannelMessage
 from shoal._runtime.output import OutputForwarder
 from shoal._runtime.payload import Payload
 
@@ -65,7 +62,7 @@ class Agent:
         self.thread = threading.Thread(target=self._run_tasks, daemon=True)
         self.thread.start()
 
-    def poll(self, commands: Sequence[Command], seconds: float = POLL_SECONDS) -> list[Message]:
+    def poll(self, commands: Sequence[Command], seconds: float = POLL_SECONDS) -> list[ChannelMessage]:
         """Takes the driver's commands, and waits up to `seconds` for messages. A task ends with the message "done"."""
         for name, arguments in commands:
             if name == "reply":
@@ -128,13 +125,3 @@ class Agent:
                 usual(message, category, *rest, **more)
 
         warnings.showwarning = show
-
-
-def make_scratch_folder() -> Path:
-    """Makes a folder that is removed when this process ends, even if it is killed."""
-    folder = tempfile.mkdtemp(prefix="shoal-")
-    reading, _held_until_the_end = os.pipe()
-    remover = ["sh", "-c", 'exec 3<&0; { cat <&3; rm -rf "$0"; } &', folder]
-    subprocess.run(remover, stdin=reading, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
-    os.close(reading)
-    return Path(folder)

@@ -9,7 +9,7 @@ from typing import Any
 
 from shoal._common.errors import Stopped
 
-Message = tuple[int | None, str, tuple[Any, ...]]
+ChannelMessage = tuple[int | None, str, tuple[Any, ...]]
 """A message has a number if it needs a reply, the name of a `RequestHandler`'s method, and that method's arguments."""
 
 POLL_SECONDS = 0.2
@@ -24,8 +24,8 @@ class Channel:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._outbox: list[Message] = []
-        self._latest: dict[str, Message] = {}
+        self._outbox: list[ChannelMessage] = []
+        self._latest: dict[str, ChannelMessage] = {}
         self._replies: dict[int, tuple[bytes | None, Any]] = {}
         self._numbers = itertools.count()
         self._is_closed = False
@@ -56,7 +56,7 @@ class Channel:
             self._replies[number] = error, value
             self._changed.notify_all()
 
-    def take_messages(self, seconds: float) -> list[Message]:
+    def take_messages(self, seconds: float) -> list[ChannelMessage]:
         with self._changed:
             self._changed.wait_for(lambda: self._outbox, seconds)
             messages = [*self._latest.values(), *self._outbox]
@@ -69,7 +69,7 @@ class Channel:
             self._is_closed = True
             self._changed.notify_all()
 
-    def _post(self, message: Message) -> None:
+    def _post(self, message: ChannelMessage) -> None:
         with self._changed:
             self._outbox.append(message)
             self._changed.notify_all()

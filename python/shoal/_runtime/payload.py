@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import IO, Any, ClassVar, Protocol
 
 from shoal._common.errors import InputError
-from shoal._common.worker_errors import pickler
+from shoal._common.pickling import pickler
 
 
 class Payload(Protocol):

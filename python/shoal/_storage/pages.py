@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import re
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from shoal import _core
@@ -12,7 +11,7 @@ from shoal._common.errors import Message, ShoalError, message_of
 from shoal._common.reporting import Reporter
 
 if TYPE_CHECKING:
-    from shoal._storage.arrow_files import ObjectStore
+    from shoal._storage.object_store import ObjectStore
 
 _MOST_SECONDS_OF_OTHER_HOSTS = 30
 """Another host soon gives up on a store, because rank 0 can take its place."""
@@ -20,7 +19,8 @@ _MOST_SECONDS_OF_OTHER_HOSTS = 30
 
 def is_page_of_other_host(path: str) -> bool:
     """Tells whether a file of a run folder has table rows that a host other than the first wrote."""
-    return re.match(r"checkpoints/step-\d+/table-\d+-host\d+-", path) is not None
+    folder, name = PurePosixPath(path).parent, PurePosixPath(path).name
+    return folder.parent.name == "checkpoints" and _core.shard_of_file(name) > 0
 
 
 class PageStore:
@@ -42,7 +42,7 @@ class PageStore:
 
     @functools.cached_property
     def _store(self) -> ObjectStore:
-        from shoal._storage.arrow_files import ObjectStore
+        from shoal._storage.object_store import ObjectStore
 
         return ObjectStore(self._url, self._timeout)
 

@@ -154,7 +154,7 @@ def path_within(place: str, folder: str) -> str | None:
 def _open_store(url: str, timeout: float) -> Store:
     if url.startswith("file://"):
         return FolderStore(url.removeprefix("file://"), url)
-    from shoal._storage.arrow_files import ObjectStore
+    from shoal._storage.object_store import ObjectStore
 
     return ObjectStore(url, timeout)
 

@@ -14,7 +14,7 @@ from shoal._common.reporting import warn
 from shoal._data.blocks import BlockSource, is_from_ray
 from shoal._data.reading import ReadOptions
 from shoal._data.sources import paths_of
-from shoal._data.training_sets import OPTIONS
+from shoal._data.training_sets import DATASET_OPTIONS
 
 Array = NDArray[Any]
 
@@ -57,7 +57,7 @@ def read_into_memory(data: Any, reading: Mapping[str, Any] | None = None) -> Any
     from shoal._data.raw_rows import read_table
     from shoal._data.tables import to_batch_format
 
-    table = read_table(data, ReadOptions.of(reading or {}, OPTIONS, "dataset option"), "X")
+    table = read_table(data, ReadOptions.of(reading or {}, DATASET_OPTIONS, "dataset option"), "X")
     if reading is None:
         return to_batch_format(table, "pandas")
     import pandas as pd

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from shoal._common.reporting import Reporter, warn
 from shoal._data.features import DenseFeat, SparseFeat
-from shoal._engine.optimizers import TrainingConfig
+from shoal._engine.training_config import TrainingConfig
 from shoal._frontends.captured_model import CapturedModel
 from shoal.sklearn._builtin import as_table, label_names, with_targets
 from shoal.sklearn._history import extend_history
@@ -105,6 +105,15 @@ class _FromColumns(ColumnWrapper):
         self._positions = torch.tensor([*numbers, *self._sizes]).argsort()
         self.features = [DenseFeat(names[i]) for i in numbers]
         self.features += [SparseFeat(names[i], vocabulary_size=size) for i, size in self._sizes.items()]
+
+    @property
+    def get_regularization_loss(self) -> Any:
+        """A trainer looks for this and for `aux_loss`. Each is absent here if the module lacks it."""
+        return self.module.get_regularization_loss
+
+    @property
+    def aux_loss(self) -> Any:
+        return self.module.aux_loss
 
     def table_of(self, inputs: Inputs) -> pa.Table:
         tensors = list(inputs.values() if isinstance(inputs, Mapping) else inputs)

@@ -27,8 +27,9 @@ from shoal.sklearn._history import mark_best
 from shoal.sklearn._network import Network
 from shoal.sklearn._plan import Plan
 from shoal.sklearn._skorch import SkorchCallbacks
+from shoal.torch._engine.libraries import own_loss
 from shoal.torch._nn.containers import map_tensors, select_rows, to_device
-from shoal.torch._nn.modules import allowing_single_rows, move_module
+from shoal.torch._nn.modules import allowing_single_rows, call_module, move_module
 from shoal.torch._nn.optimizers import make_optimizer, needs_closure, take_step
 from shoal.torch._nn.serialization import encode, load_state_into
 from shoal.torch._parallel.averaging import GradientAverager
@@ -160,12 +161,13 @@ class _TrainingLoop:
             # The batch is used several times, and a module may change its inputs in place.
             inputs = map_tensors(inputs, Tensor.clone)
         with InPhase(Phase.FORWARD), allowing_single_rows(self._batch_norms):
-            output = network.forward(inputs)
+            outputs = call_module(network.module, inputs)
+            output = network.prediction_in(outputs, batch.rows)
             loss = network.loss(output, targets, weights)
         if getattr(network.criterion, "reduction", None) == "sum":
             loss = loss * (global_rows / batch.rows)
-        penalty = getattr(network.module, "get_regularization_loss", None)
-        total = loss if penalty is None else loss + torch.as_tensor(penalty()).sum()
+        penalty = own_loss(network.module, outputs)
+        total = loss if penalty is None else loss + torch.as_tensor(penalty).sum()
         if total.requires_grad:
             with InPhase(Phase.BACKWARD):
                 torch.autograd.backward(total)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from shoal._common.errors import InputError
 from shoal._compat.error_texts import is_dtype_mismatch
-from shoal._engine.optimizers import is_torch_loss
+from shoal._engine.losses import is_torch_loss
 from shoal._engine.stacks import without_reduction
 from shoal.sklearn._arrays import Array, as_array, check_fits_float, has_several_inputs, inputs_of, is_frame
 from shoal.sklearn._plan import Plan
@@ -80,10 +80,11 @@ class Network:
 
     def forward(self, inputs: Inputs) -> Tensor:
         """Returns the module's prediction, with one row for each of the inputs'."""
-        rows = count_rows(inputs)
-        output = first_output(
-            call_module(self.module, inputs), rows, lambda each: rows == 1 or each.shape[:1] == (rows,)
-        )
+        return self.prediction_in(call_module(self.module, inputs), count_rows(inputs))
+
+    def prediction_in(self, outputs: Any, rows: int) -> Tensor:
+        """Returns the prediction among all that the module has returned for so many rows."""
+        output = first_output(outputs, rows, lambda each: rows == 1 or each.shape[:1] == (rows,))
         return output.reshape(rows, *getattr(self, "output_shape", output.shape[1:]))
 
     def loss(self, output: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from shoal import train
-from shoal._compat.skorch import initialize_with
+from shoal._compat.skorch import initialize_with, replace_methods
 from shoal._engine.callback_list import CallbackList
 from shoal.sklearn._network import Inputs, Network
 from shoal.sklearn._plan import Plan
@@ -162,7 +162,7 @@ def _net_of(network: Network, optimizer: Any, plan: Plan, is_classifier: bool, i
         return network.predictions(torch.cat(list(net.forward_iter(X))))
 
     initialize_with(net, network.module, network.criterion or torch.nn.Identity(), optimizer)
-    vars(net).update(infer=infer, predict_proba=predict_proba, get_loss=functools.partial(_loss, network))
+    replace_methods(net, infer=infer, predict_proba=predict_proba, get_loss=functools.partial(_loss, network))
     return net
 
 

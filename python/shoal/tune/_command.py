@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from shoal import _core
 from shoal._common.errors import ShoalError, message_of
+from shoal._common.json_values import as_json
 from shoal._common.reporting import Reporter
 from shoal._common.resources import limiting_cores, shared_folder
 from shoal._common.signals import sigterm_as_exit
 from shoal._engine.callback_list import DriverCallbacks
-from shoal._engine.metrics import as_json
 from shoal._frontends.command import LineReporter, exit_status_of, train_on_files, use_cluster
 from shoal._frontends.trial import Listener, TrialReporter
 from shoal.tune._cluster import cluster_cpus, cluster_gpus, folder_on_each_node

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -24,9 +25,11 @@ class SourceCache:
 
     Args:
         trials: The trainer's arguments in each trial that has yet to run.
+        timeout: The seconds for which a trial waits for a block of rows from Ray's object store.
     """
 
-    def __init__(self, trials: Iterable[Mapping[str, Any]]) -> None:
+    def __init__(self, trials: Iterable[Mapping[str, Any]], timeout: float) -> None:
+        self._timeout = timeout
         self._users = collections.Counter(id(each) for arguments in trials for each in sources_in(arguments))
         self._loaded: dict[int, Any] = {}
 
@@ -34,7 +37,8 @@ class SourceCache:
         """Returns the source in a form that trials can share. A source that is a function is called first."""
         if id(source) not in self._loaded:
             rows = source() if callable(source) else source
-            self._loaded[id(source)] = _map_within("", rows, _on_cluster if current_cluster() else forkable_rows)
+            share = functools.partial(_on_cluster, timeout=self._timeout) if current_cluster() else forkable_rows
+            self._loaded[id(source)] = _map_within("", rows, share)
         return self._loaded[id(source)]
 
     def release(self, arguments: Mapping[str, Any]) -> None:
@@ -107,11 +111,12 @@ def _map_within(argument: str, value: Any, change: Callable[[Any], Any]) -> Any:
     return None if value is None else change(value)
 
 
-def _on_cluster(data: Any) -> Any:
+def _on_cluster(data: Any, timeout: float) -> Any:
     """Puts rows in Ray's object store, before any trial holds the CPUs that a Ray Dataset would need for that."""
     from shoal._data.ray_blocks import RayBlocks
 
-    return data if paths_of(data) is not None or isinstance(data, Dataset | BlockSource | tuple) else RayBlocks.of(data)
+    is_shared = paths_of(data) is not None or isinstance(data, Dataset | BlockSource | tuple)
+    return data if is_shared else RayBlocks.of(data, timeout)
 
 
 def _identity_of(value: Any) -> Any:

@@ -14,12 +14,13 @@ from typing import Protocol
 from shoal import _core
 from shoal._common.signals import forward_interrupt
 from shoal._frontends.trial import Listener
+from shoal.tune._trials import error_text
 
 _POLL_SECONDS = 0.1
 _SAVING_SECONDS = 60
 
 
-class TrialRunner(Protocol):
+class RunnableTrials(Protocol):
     """What a search calls to run its trials. `Trials` describes the methods."""
 
     on_gpus: set[int]
@@ -31,7 +32,7 @@ class TrialRunner(Protocol):
 
 def run_in_threads(
     search: _core.Search,
-    trials: TrialRunner,
+    trials: RunnableTrials,
     count_cpus: Callable[[], int],
     list_gpus: Callable[[], list[str]],
     context: _core.Context,
@@ -57,9 +58,12 @@ def run_in_threads(
 
     def run_trial(trial: int) -> None:
         with contextlib.suppress(KeyboardInterrupt):
-            ended.put(
-                (trial, trials.run(trial, cpus_of(trial), functools.partial(search.add_record, trial), gpus[trial]))
-            )
+            try:
+                outcome = trials.run(trial, cpus_of(trial), functools.partial(search.add_record, trial), gpus[trial])
+            except BaseException as error:
+                # The search waits for an outcome of each trial, however that ends.
+                outcome = json.dumps({"error": error_text(error)})
+            ended.put((trial, outcome))
 
     try:
         while waiting or running:

@@ -13,10 +13,10 @@ from shoal import _core
 from shoal._common.checks import is_unknown_name
 from shoal._common.errors import InputError, ShoalError
 from shoal._common.gpus import gpu_variables
+from shoal._common.json_values import as_json
 from shoal._common.reporting import Reporter
 from shoal._common.resources import current_cluster, limiting_cores
 from shoal._common.worker_errors import flush_output
-from shoal._engine.metrics import as_json
 from shoal._frontends.base_trainer import BaseTrainer
 from shoal._frontends.trial import Listener, Trial, TrialReporter
 from shoal._runtime.start_method import FORK, SPAWN_FOR_GPUS, choose_start_method
@@ -61,7 +61,7 @@ class Trials:
             except Exception as error:
                 if is_unknown_name(error) or len(self._faults) == len(configs) - 1:
                     raise
-                self._faults[trial] = _text_of(error)
+                self._faults[trial] = error_text(error)
         self.on_gpus = {trial for trial in self._options if kind._uses_gpu(self.arguments[trial])}
         """These trials need a GPU for each worker."""
         search.default_to_selected_metric(list(self._options.values()))
@@ -104,7 +104,7 @@ class Trials:
             # If the data of all trials fails twice alike, the search itself is wrong.
             if is_repeated and all(self.needs(other)[0] == key for other in range(len(self.configs))):
                 raise
-            self._last_fault, self._faults[trial] = str(error), _text_of(error)
+            self._last_fault, self._faults[trial] = str(error), error_text(error)
         self._sources.release(self.arguments[trial])
         return self._faults.get(trial, "")
 
@@ -116,15 +116,15 @@ class Trials:
                 return run_spawned(run, listen, self._method, self.timeout, gpu_variables(gpus) if gpus else {})
             return run_with_hang_detection(run, listen, self.timeout) if self._are_forks() else run(listen)
         except ShoalError as error:
-            return json.dumps({"error": _text_of(error)})
+            return json.dumps({"error": error_text(error)})
 
     def forget_data(self) -> None:
-        self._sources, self._ready, self._fork_cache = SourceCache([]), {}, {}
+        self._sources, self._ready, self._fork_cache = SourceCache([], self.timeout), {}, {}
 
     @functools.cached_property
     def _sources(self) -> SourceCache:
         """The cache is made on first use, because a search knows its unfinished trials only once it is open."""
-        return SourceCache(self.arguments[trial] for trial in self._search.unfinished())
+        return SourceCache((self.arguments[trial] for trial in self._search.unfinished()), self.timeout)
 
     def _are_forks(self) -> bool:
         return not current_cluster() and self._method.forks
@@ -143,12 +143,13 @@ def _run_trial(kind: type[BaseTrainer], trial: Trial, cores: int, listen: Listen
         with limiting_cores(cores):
             outcome = kind._run_trial(trial, TrialReporter(listen))
     except (Exception, SystemExit) as error:
-        outcome = {"error": _text_of(error)}
+        outcome = {"error": error_text(error)}
     flush_output()
     return json.dumps(as_json(outcome))
 
 
-def _text_of(error: BaseException) -> str:
+def error_text(error: BaseException) -> str:
+    """Returns what the record of a search says about a trial's error."""
     if isinstance(error, ShoalError):
         text = str(error)
     else:

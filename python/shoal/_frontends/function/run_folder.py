@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,6 @@ from shoal._common.checks import as_path
 from shoal._common.reporting import Reporter
 from shoal._frontends.checkpoint import Checkpoint
 from shoal._storage.sync import localize
-
-_RECORD_VERSION = 2
 
 
 class RunFolder:
@@ -91,8 +88,9 @@ class RunFolder:
         # Later checkpoints and a model can only be left from the run that this one replaces.
         _core.remove_checkpoints_after(self._path, self._latest)
         if Path(self._path, "model", "model.json").exists():
-            shutil.rmtree(Path(self._path, "model"))
-        text = json.dumps({"format": "shoal-run", "version": _RECORD_VERSION, **record}, indent=2, default=repr)
+            _core.remove_folder(os.path.join(self._path, "model"))
+        heading = {"format": "shoal-run", "version": _core.FUNCTION_RUN_VERSION}
+        text = json.dumps({**heading, **record}, indent=2, default=repr)
         _core.write_file(os.path.join(self._path, "run.json"), f"{text}\n".encode())
         if self._syncer is not None:
             self._syncer.upload()

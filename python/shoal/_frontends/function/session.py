@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shoal._common.errors import InputError, Stopped
+from shoal._common.json_values import plain
 from shoal._common.seeds import reseed
 from shoal._core import InPhase, Phase
 from shoal._data.shards import ShardReader
 from shoal._engine.callback import Step
 from shoal._engine.callback_list import CallbackList
-from shoal._engine.metrics import plain
 from shoal._frontends.checkpoint import Checkpoint, copy_files, files_in
 from shoal._frontends.profiler import WorkerProfiler
 from shoal._runtime.files import DriverFiles, DriverStore

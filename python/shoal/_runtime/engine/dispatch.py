@@ -44,7 +44,7 @@ def train(
         options.warm_start = stack.enter_context(local_copy(options.warm_start, reporter, options.timeout))
 
         external = find_external_launcher()
-        sets = sets.map_sources(external.share_data) if external else sets
+        sets = sets.map_sources(lambda data: external.share_data(data, options.timeout)) if external else sets
         method, driver_metrics = SPAWN_FOR_GPUS if device else SPAWN, None
         if not device and (external or not current_cluster()):
             job = make_job(copy.copy(sets))

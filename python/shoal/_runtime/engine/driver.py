@@ -86,8 +86,7 @@ def _driver_folder(options: _core.TrainOptions, writes_out: bool) -> Iterator[Dr
         with tempfile.TemporaryDirectory(prefix="shoal-", ignore_cleanup_errors=True) as path:
             yield DriverFolder(path, "(on the driver)")
         return
-    may_hold_a_run = options.overwrite or options.resume or path_within(options.resume_from, options.out) is not None
-    lock = _core.RunFolder(options.out, may_hold_a_run)
+    lock = _core.RunFolder(options.out, options.overwrite or _core.resumes_in_place(options))
     try:
         yield DriverFolder(os.path.abspath(options.out), options.out)
     finally:

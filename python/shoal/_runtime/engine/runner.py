@@ -17,12 +17,13 @@ from shoal._engine.callback_list import RemoteCallbacks
 from shoal._engine.job import JobSpec, Report, RestartHistory
 from shoal._engine.metrics import MetricFns
 from shoal._engine.observer import Observer
-from shoal._runtime.agent import Agent, TaskRunner, make_scratch_folder
+from shoal._runtime.agent import Agent, TaskRunner
 from shoal._runtime.channel import Channel
 from shoal._runtime.files import DriverFiles, DriverStore
 from shoal._runtime.launchers.base import free_port
 from shoal._runtime.launchers.external import make_launch
 from shoal._runtime.payload import Payload
+from shoal._runtime.scratch import make_scratch_folder
 from shoal._storage.pages import PageStore
 from shoal._storage.stores import FolderStore, Store
 from shoal._storage.sync import RunFolderSyncer, localize, upload_model

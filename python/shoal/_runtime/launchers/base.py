@@ -11,12 +11,12 @@ from typing import Any
 from shoal._common.reporting import Reporter
 from shoal._data.sources import paths_of
 from shoal._runtime.agent import Command
-from shoal._runtime.channel import Message
+from shoal._runtime.channel import ChannelMessage
 from shoal._runtime.files import DriverFiles
 from shoal._runtime.payload import Payload
 
 LOOPBACK = "127.0.0.1"
-Answers = dict[int, list[Message] | str]
+Answers = dict[int, list[ChannelMessage] | str]
 """For each rank whose poll has ended, this holds its messages or, if it is lost, a text that says what became of it."""
 
 

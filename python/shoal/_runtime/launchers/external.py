@@ -30,8 +30,8 @@ class ExternalLauncher:
     """It has the number of ranks and rank 0's address, port and secret, unless the environment has those."""
     cores: int | None
     """The ranks of this host share this many cores, if there is a limit."""
-    share_data: Callable[[Any], Any] = lambda data: data
-    """It turns this rank's source of rows into one that has all rows. All ranks must call it together."""
+    share_data: Callable[[Any, float], Any] = lambda data, timeout: data
+    """It turns this rank's source into one with all rows and this timeout. All ranks must call it together."""
     local_gpu: Callable[[], int] = _local_rank
     """It returns the place of this rank's GPU among those that it sees."""
 

@@ -17,12 +17,14 @@ from shoal._common import worker as _worker
 from shoal._common.environment import restoring_environment
 from shoal._common.errors import InputError, Stopped
 from shoal._common.gpus import select_gpu
-from shoal._common.worker_errors import as_worker_error, pickled
-from shoal._runtime.agent import Agent, TaskRunner, make_scratch_folder
+from shoal._common.pickling import pickled
+from shoal._common.worker_errors import as_worker_error
+from shoal._runtime.agent import Agent, TaskRunner
 from shoal._runtime.files import DriverFiles
 from shoal._runtime.hangs import HangDetector
 from shoal._runtime.payload import Payload
 from shoal._runtime.references import is_library_file
+from shoal._runtime.scratch import make_scratch_folder
 
 GRACE_SECONDS = 2
 """A worker may seem to wait in vain for this long. Other deadlines end this much later than a lost worker is found."""

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from shoal import _core
 from shoal._compat.torch import batch_norms_of, has_gradient_hook
-from shoal._engine.optimizers import OutputKind
+from shoal._engine.losses import OutputKind
 from shoal.torch._capture.lowering import Lowered, lower
 from shoal.torch._capture.origins import users_line
 from shoal.torch._capture.patterns import logits_of

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import Sequence
 from typing import Any
@@ -9,16 +10,11 @@ from typing import Any
 from torch import nn
 
 from shoal import _core
-from shoal._engine.optimizers import (
-    NotInEngineError,
-    TrainingConfig,
-    check_engine_loss,
-    engine_optimizer,
-    is_from_torch,
-    losses_by_label,
-    unwrap,
-)
+from shoal._common.callables import unwrap
+from shoal._engine.losses import check_engine_loss, is_from_torch, losses_by_label
+from shoal._engine.optimizers import NotInEngineError, engine_optimizer
 from shoal._engine.stacks import OptimizerStack
+from shoal._engine.training_config import TrainingConfig
 from shoal.torch._capture.lowering import Lowered
 from shoal.torch._capture.program import CaptureError
 
@@ -32,13 +28,11 @@ def engine_optimizers(config: TrainingConfig) -> tuple[_core.OptimizerOptions, _
             raise NotInEngineError('PyTorch\'s schedulers. Its own have names, such as scheduler="cosine"')
         if isinstance(config.optimizer, OptimizerStack):
             raise NotInEngineError("an OptimizerStack for your own module")
-        optimizer = config.optimizer or "adam"
-        layers = engine_optimizer(optimizer, config.optimizer_args).for_layers()
-        if config.sparse_optimizer is not None:
-            return layers, engine_optimizer(config.sparse_optimizer, config.sparse_optimizer_args)
-        return layers, engine_optimizer(
-            optimizer, {**config.optimizer_args, **config.sparse_optimizer_args}
-        ).for_layers()
+        # As in a plain loop, the tables have the layers' optimizer and its defaults, unless they have their own.
+        config = dataclasses.replace(config, optimizer=config.optimizer or "adam")
+        layers = engine_optimizer(config.optimizer, config.optimizer_args).for_layers()
+        tables = engine_optimizer(*config.optimizer_of_tables())
+        return layers, tables.for_layers() if config.sparse_optimizer is None else tables
     except NotInEngineError as lack:
         raise CaptureError(f"the engine lacks {lack}") from None
 

@@ -18,7 +18,7 @@ from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import ModelAdapter
 from shoal._engine.model import Model
 from shoal._engine.observer import Observer
-from shoal._engine.optimizers import TrainingConfig
+from shoal._engine.training_config import TrainingConfig
 from shoal.torch._engine.arguments import ArgumentBuilder, attach_builder, attached_builder
 from shoal.torch._engine.libraries import declared_labels, longest_list, matrix_index
 from shoal.torch._engine.model import ModuleModel, build_module, tensors_to_save

@@ -4,9 +4,13 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from shoal._engine.optimizers import is_by_label, losses_by_label, unwrap
+from shoal._common.callables import callable_name
+from shoal._engine.losses import is_by_label, losses_by_label
 from shoal.torch._engine.state import TrainingState
 from shoal.torch._nn.optimizers import CombinedOptimizer
+
+INPUTS_CHECKSUM = "the checksum of the scaling and the ids' numbers, which a trained module keeps,"
+"""Checkpoints store this key, so its words must stay."""
 
 
 def describe(state: TrainingState, is_sharded: bool) -> str:
@@ -14,7 +18,7 @@ def describe(state: TrainingState, is_sharded: bool) -> str:
     module, builder, config, schedule = state.module, state.builder, state.config, state.schedule
     parts: dict[str, Any] = {f"the shape of {name}": list(each.shape) for name, each in module.named_parameters()}
     parts["the inputs"] = [builder.description, builder.inputs.vocabulary_sizes]
-    parts["the checksum of the scaling and the ids' numbers, which a trained module keeps,"] = builder.inputs.checksum
+    parts[INPUTS_CHECKSUM] = builder.inputs.checksum
     parts["what is frozen"] = [name for name, each in module.named_parameters() if not each.requires_grad]
     if is_sharded:
         parts["whether TorchRec shards the tables"] = True
@@ -37,8 +41,7 @@ def describe(state: TrainingState, is_sharded: bool) -> str:
 
 
 def _name_of(thing: Any) -> str | None:
-    thing = unwrap(thing)
-    return thing if thing is None or isinstance(thing, str) else getattr(thing, "__name__", type(thing).__name__)
+    return thing if thing is None or isinstance(thing, str) else callable_name(thing)
 
 
 def _plain(settings: Mapping[str, Any], but: str = "") -> dict[str, Any]:

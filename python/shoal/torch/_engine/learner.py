@@ -150,7 +150,8 @@ class Learner:
             return lambda: 0.0, 0
         arguments = self._device.inputs(batch)
         enter_phase(Phase.FORWARD)
-        # One row has no variance to normalize by.
+        # One row has no variance to normalize by. `allowing_single_rows` would not see that where `with_single_rows`
+        # has doubled the row.
         with evaluating(*self._batch_norms) if rows == 1 else contextlib.nullcontext():
             output = self._forward(**arguments)
             loss = objective.training_loss(output, batch.labels, batch.weights, self._logit_offset)

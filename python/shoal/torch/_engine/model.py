@@ -19,8 +19,8 @@ from shoal import _core
 from shoal._common.checks import as_list, as_path
 from shoal._common.errors import InputError
 from shoal._common.reporting import reporting
+from shoal._engine.losses import OutputKind
 from shoal._engine.model import Model
-from shoal._engine.optimizers import OutputKind
 from shoal.torch._engine.arguments import ArgumentBuilder, attach_builder
 from shoal.torch._engine.libraries import with_single_rows
 from shoal.torch._engine.outputs import Floats, OutputReader

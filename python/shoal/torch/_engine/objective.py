@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from shoal import _core
 from shoal._common.errors import InputError
-from shoal._engine.optimizers import default_loss, is_by_label, is_from_torch, losses_by_label
+from shoal._engine.losses import default_loss, is_by_label, is_from_torch, losses_by_label
 from shoal._engine.stacks import LossFnStack, without_reduction
 from shoal.torch._engine.outputs import Floats, Label, OutputReader
 from shoal.torch._engine.tasks import takes_classes

@@ -17,7 +17,8 @@ from torch import Tensor, nn
 from shoal import _core
 from shoal._common.errors import InputError
 from shoal._compat.torch import has_gradient_hook, without_torch_function
-from shoal._engine.optimizers import TrainingConfig, table_optimizer
+from shoal._engine.optimizers import table_optimizer
+from shoal._engine.training_config import TrainingConfig
 from shoal.torch._engine.twins import FixedTable
 from shoal.torch._nn.embedding import look_up
 from shoal.torch._nn.modules import named_layers
@@ -47,7 +48,7 @@ class OffloadedTable:
     def __init__(self, name: str, weight: Tensor, optimizer: torch.optim.Optimizer, config: TrainingConfig) -> None:
         self.name, self.weight, self._optimizer = name, weight, None
         if config.has_sparse_optimizer:
-            options = table_optimizer(config.sparse_optimizer or "adagrad", config.sparse_optimizer_args)
+            options = table_optimizer(*config.optimizer_of_moved_tables())
         else:
             self._optimizer = ServerOptimizer(
                 optimizer, [weight], name, "sparse_optimizer to give the tables their own"

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from shoal import _core
 from shoal._common.errors import InputError
+from shoal._engine.losses import OutputKind
 from shoal._engine.metrics import sigmoid
-from shoal._engine.optimizers import OutputKind
 from shoal.torch._engine.libraries import ends_in_softmax, output_for_labels
 from shoal.torch._nn.modules import first_output
 

@@ -8,7 +8,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from shoal import _core
 from shoal._common.errors import InputError
 from shoal._compat.torch import mark_as_stepped
-from shoal._engine.optimizers import TrainingConfig
+from shoal._engine.training_config import TrainingConfig
 from shoal.torch._nn.optimizers import take_step
 from shoal.torch._nn.serialization import fill_unsaved
 

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from shoal import _core
 from shoal._common.errors import InputError
 from shoal._compat.torch import set_buffer
-from shoal._engine.optimizers import TrainingConfig
 from shoal._engine.stacks import OptimizerStack
+from shoal._engine.training_config import TrainingConfig
 from shoal.torch._engine.arguments import ArgumentBuilder
 from shoal.torch._engine.objective import Objective
 from shoal.torch._engine.outputs import OutputReader

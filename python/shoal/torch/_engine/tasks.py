@@ -6,8 +6,9 @@ from typing import Any
 from torch import nn
 
 from shoal import _core
+from shoal._common.callables import unwrap
 from shoal._common.errors import InputError
-from shoal._engine.optimizers import OutputKind, is_from_torch, losses_by_label, output_kind, unwrap
+from shoal._engine.losses import OutputKind, is_from_torch, losses_by_label, output_kind
 from shoal.torch._engine.libraries import declared_labels, declared_tasks
 
 _CLASS_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss)

@@ -28,7 +28,8 @@ from shoal import _core
 from shoal._common.errors import InputError, ResourceError
 from shoal._common.gpus import mig_instances, select_gpu
 from shoal._compat.torchrec import assuming_optimizer, has_own_optimizer, make_topology
-from shoal._engine.optimizers import TORCH_NAMES, NotInEngineError, TrainingConfig, engine_optimizer
+from shoal._engine.optimizers import TORCH_NAMES, NotInEngineError, engine_optimizer
+from shoal._engine.training_config import TrainingConfig
 from shoal.torch._nn.optimizers import group_of
 from shoal.torch._nn.server_optimizer import ServerOptimizer
 from shoal.torch._torchrec.modules import collection_weights, collections_of
@@ -136,17 +137,21 @@ def _choose_optimizer(
     else:
         try:
             followed = None
-            chosen = engine_optimizer(config.sparse_optimizer or "adagrad", config.sparse_optimizer_args)
-            options = chosen.for_tables()
+            chosen = config.optimizer_of_moved_tables(lambda options: follows and _can_fuse(options, config.device))
+            options = engine_optimizer(*chosen).for_tables()
         except NotInEngineError as lack:
             raise InputError(f"TorchRec's tables cannot be updated with {lack}.") from None
-    is_known = options.name in _FUSED_OPTIMIZERS and (options.name != "adam" or config.device == "cuda")
-    if options.weight_decay or options.momentum or not is_known:
+    if not _can_fuse(options, config.device):
         raise InputError(
             "TorchRec's tables take SGD, Adagrad or, on GPUs, Adam, without momentum or weight_decay."
             " Set sparse_optimizer."
         )
     return followed, options
+
+
+def _can_fuse(options: _core.OptimizerOptions, device: str | None) -> bool:
+    is_known = options.name in _FUSED_OPTIMIZERS and (options.name != "adam" or device == "cuda")
+    return is_known and not options.weight_decay and not options.momentum
 
 
 def _fused_params(options: _core.OptimizerOptions) -> dict[str, Any]:

@@ -32,6 +32,11 @@ _started_node: str | None = None
 _joined_endpoint: str | None = None
 
 
+def connect_by_flag(address: str, cpus: int | None = None) -> Cluster:
+    """Connects to the cluster that `--cluster` names."""
+    return connect(None if address == "local" else address, cpus, 0, {})
+
+
 def connect(endpoint: str | None, cpus: int | None, gpus: int, arguments: Mapping[str, Any]) -> Cluster:
     """Uses the Ray that this process has, or joins the one at `endpoint`, or starts one on this machine."""
     global _started_node, _joined_endpoint

@@ -13,6 +13,7 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from shoal import _core
+from shoal._common.deadline import Deadline, DeadlineExceededError
 from shoal._common.errors import InputError, Message, Option, ResourceError, message_of, worker_error
 from shoal._common.reporting import Reporter
 from shoal._common.resources import Cluster
@@ -25,7 +26,6 @@ from shoal._runtime.agent import Command
 from shoal._runtime.launchers.base import Answers, Launcher, WorkerLocation
 from shoal._runtime.launchers.ray.placement import Placement, Slot
 from shoal._runtime.payload import Payload, PickledPayload
-from shoal._storage.deadline import Deadline, DeadlineExceededError
 
 _MOST_STARTS = 3
 _CLEANUP_SECONDS = 10

@@ -10,6 +10,7 @@ import ray
 
 from shoal._common.errors import InputError
 from shoal._common.gpus import visible_gpus
+from shoal._compat.ray import is_shard
 from shoal._data.blocks import is_from_ray
 from shoal._runtime.launchers.base import LOOPBACK, free_port
 
@@ -41,17 +42,17 @@ def local_gpu() -> int:
     return visible_gpus().index(str(own[0]))
 
 
-def gather_shards(data: Any) -> Any:
+def gather_shards(data: Any, timeout: float) -> Any:
     """Joins all ranks' shards of a Ray Dataset, of whatever sizes, as one source. An unsplit Dataset is read once."""
     if not is_from_ray(data):
         return data
 
     from shoal._data.ray_blocks import RayBlocks
 
-    reads = type(data).__name__ == "StreamSplitDataIterator" or ray.train.get_context().get_world_rank() == 0
-    parts = [part for part in _all_gather(RayBlocks.of(data) if reads else None) if part is not None]
+    reads = is_shard(data) or ray.train.get_context().get_world_rank() == 0
+    parts = [part for part in _all_gather(RayBlocks.of(data, timeout) if reads else None) if part is not None]
     references = [reference for part in parts for reference in part.references]
-    return RayBlocks(parts[0].name, references, [size for part in parts for size in part.block_sizes])
+    return RayBlocks(parts[0].name, references, [size for part in parts for size in part.block_sizes], timeout)
 
 
 def _all_gather(own: object) -> list[Any]:
