@@ -1,14 +1,14 @@
 """The references of the command and of both APIs leave nothing out."""
 
-import json
 import re
 import subprocess
 import sys
 
-from shoal._data.training_sets import OPTIONS
+import shoal
+from shoal._data.training_sets import DATASET_OPTIONS
 from support import ROOT, command
 
-DOCS = ROOT / "docs"
+DOCS = ROOT / "docs" / "reference"
 
 
 def names_in_code(text):
@@ -34,24 +34,23 @@ def test_every_flag_is_in_the_reference():
         assert {flag for flag in flags if not re.search(rf"{flag}\b", reference)} == set()
 
 
-def test_every_public_python_name_has_a_section_with_its_arguments_and_members():
-    reference = (DOCS / "python-reference.md").read_text()
-    # A section that links to the page of options leaves those to it.
-    sections = [
-        names_in_code(section) | (names_in_options_page(2) if "](options.md)" in section else set())
-        for section in re.split(r"^#+ ", reference, flags=re.MULTILINE)
-    ]
-    listing = subprocess.run([sys.executable, ROOT / "tests" / "public_api.py"], stdout=subprocess.PIPE, check=True)
-    api = [*json.loads(listing.stdout), ("shoal", "dataset_options", OPTIONS)]
-    of_all_trainers = {"get_dataset_config", "default_dataset_config", "locked_dataset_config"}
-    assert of_all_trainers <= names_in_code(reference)
-    absent = {}
-    for module, name, parts in api:
-        assert f"`{module}" in reference
-        wanted = {name, *parts} - of_all_trainers
-        if missing := min((wanted - section for section in sections), key=len):
-            absent[f"{module}.{name}"] = missing
-    assert absent == {}
+def test_the_python_page_is_what_the_docstrings_give_and_none_is_missing():
+    """The script fails for a public name that it has not shown, and for a class, function or member without a text."""
+    page = subprocess.run([sys.executable, ROOT / "scripts" / "python-reference"], capture_output=True)
+    assert page.returncode == 0, page.stderr.decode()
+    assert (DOCS / "python.md").read_bytes() == page.stdout, "run `make docs`"
+
+
+def test_the_python_page_has_the_public_names_and_the_keys_of_dataset_options():
+    documented = names_in_code((DOCS / "python.md").read_text())
+    assert {*shoal.__all__, *shoal.model.ctr.__all__, *shoal.train.__all__} - documented == set()
+    assert set(DATASET_OPTIONS) - documented - names_in_options_page(2) == set()
+
+
+def test_each_heading_of_the_python_page_has_its_own_anchor():
+    headings = re.findall(r"^#+ (.*)", (DOCS / "python.md").read_text(), re.MULTILINE)
+    anchors = [re.sub(r"[^\w -]", "", heading.lower()) for heading in headings]
+    assert len(set(anchors)) == len(anchors)
 
 
 def test_every_name_in_the_cpp_headers_is_in_the_reference():

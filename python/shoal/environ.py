@@ -1,4 +1,4 @@
-"""Lets the user say where training runs."""
+"""Lets the user say where training runs. A cluster needs Ray."""
 
 from __future__ import annotations
 

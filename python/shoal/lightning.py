@@ -1,4 +1,4 @@
-"""Adapters for PyTorch Lightning inside the function of a `shoal.TorchTrainer`."""
+"""Adapters for PyTorch Lightning inside the function of a `shoal.TorchTrainer`. They need that package."""
 
 from __future__ import annotations
 
@@ -78,7 +78,11 @@ class ShoalDDPStrategy(pl.strategies.DDPStrategy):  # type: ignore[misc]
 
 
 class ReportCallback(pl.Callback):  # type: ignore[misc]
-    """Reports to Shoal after each epoch what Lightning has logged, with `epoch`, `step` and Lightning's checkpoint."""
+    """Reports to Shoal after each epoch what Lightning has logged, with `epoch`, `step` and Lightning's checkpoint.
+
+    Attributes:
+        CHECKPOINT_NAME: The name of Lightning's file within a checkpoint.
+    """
 
     CHECKPOINT_NAME = "checkpoint.ckpt"
 

@@ -1,4 +1,4 @@
-"""Logs runs to MLflow, and stores models in the flavour "shoal", which `mlflow.pyfunc` loads too."""
+"""Logs runs to MLflow, and stores models in the flavour "shoal", which `mlflow.pyfunc` loads too. It needs MLflow."""
 
 from __future__ import annotations
 
@@ -34,13 +34,15 @@ class MLflowLogger(Callback):
 
     It logs to MLflow's active run, or else to one of its own in the current experiment.
 
+    Attributes:
+        run_id: The id of the MLflow run, once training has begun.
+
     Args:
         run_name: The name of a run of its own.
         with_model: Whether to log the model too, under the name "model", if it predicts without the user's code.
     """
 
     run_id: str | None
-    """The id of the MLflow run, once training has begun."""
 
     def __init__(self, run_name: str | None = None, with_model: bool = True) -> None:
         self._run_name, self._with_model, self.run_id = run_name, with_model, None
@@ -122,7 +124,7 @@ def save_model(model: Model, path: str | os.PathLike[str], *, mlflow_model: Any 
 
 
 def log_model(model: Model, name: str = "model", registered_model_name: str | None = None) -> Any:
-    """Logs such a model to MLflow's active run, and returns its `ModelInfo`."""
+    """Logs a built-in or captured model to MLflow's active run, and returns its `ModelInfo`."""
     flavor = sys.modules[__name__]
     return mlflow.models.Model.log(None, flavor, name=name, registered_model_name=registered_model_name, model=model)
 

@@ -1,6 +1,6 @@
-"""An optimizer for each part of a model, a sum of losses, and the rules that PyTorch lacks.
+"""An optimizer for each part of a model, a sum of losses, and the rules that PyTorch lacks. Only those need PyTorch.
 
-Only `FTRL` and `RowWiseAdagrad` need PyTorch. For a built-in model, the names "ftrl" and "rowwise-adagrad" do without.
+For a built-in model, the names "ftrl" and "rowwise-adagrad" do without `FTRL` and `RowWiseAdagrad`.
 """
 
 from typing import TYPE_CHECKING, Any

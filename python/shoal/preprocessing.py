@@ -59,7 +59,7 @@ class SimpleImputer(_EngineStep):
 
 
 class Log(_EngineStep):
-    """Replaces each value x of dense columns, by default all, with sign(x) * log(1 + |x|)."""
+    """Replaces each value x of dense columns, by default all, with `sign(x) * log(1 + |x|)`."""
 
     def __init__(self, columns: Columns = None) -> None:
         super().__init__("log", columns)

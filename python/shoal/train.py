@@ -26,12 +26,12 @@ __all__ = [
 
 
 def get_context() -> TrainContext:
-    """Returns this worker's rank, and its place among the other workers."""
+    """Returns this worker's `TrainContext`, with its rank and its place among the other workers."""
     return this_worker("get_context can be called").context
 
 
 def get_dataset_shard(name: str = "train") -> DatasetShard:
-    """Returns this worker's part of one of the trainer's `datasets`."""
+    """Returns this worker's part of one of the trainer's `datasets`, as a `DatasetShard`."""
     shards = this_worker("a dataset's shard can be read").shards
     if not shards:
         raise InputError(f"there is no dataset named {name!r}, because the trainer got no datasets.")
@@ -67,7 +67,8 @@ def prepare_model(
 def prepare_data_loader(data_loader: Any, add_dist_sampler: bool = True, move_to_device: bool = True) -> Any:
     """Divides a `DataLoader`'s rows among the workers, who get equally many batches and each row once an epoch.
 
-    Its `batch_size` is that of one worker. Each epoch has a new order if it shuffles, with no need for `set_epoch`.
+    Its `batch_size` is that of one worker. Each epoch has a new order if it shuffles, with no need for `set_epoch`. It
+    moves tensors in any mapping, sequence or dataclass, which keeps its type.
     """
     from shoal.torch._parallel.loaders import PreparedLoader
 
@@ -79,12 +80,16 @@ def report(metrics: Mapping[str, Any], checkpoint: Checkpoint | Mapping[str, Any
     """Adds rank 0's `metrics` to the history, and stores the files of all ranks that give a `checkpoint`.
 
     All ranks must call it equally often, and it returns when all have. A dict stands for `Checkpoint.from_dict` of it.
+    Only a training function can call it.
     """
     _session("report").report(metrics, checkpoint)
 
 
 def get_checkpoint() -> Checkpoint | None:
-    """Returns the checkpoint to go on from: the last one before a worker was lost, or the one that `fit` resumes."""
+    """Returns the checkpoint to go on from: the last one before a worker was lost, or the one that `fit` resumes.
+
+    It returns None if there is neither. Only a training function can call it.
+    """
     checkpoint: Checkpoint | None = _session("get_checkpoint").get_checkpoint()
     return checkpoint
 

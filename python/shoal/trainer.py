@@ -65,44 +65,65 @@ class _SharedWork(NamedTuple):
 class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
     """Trains a built-in model or a PyTorch module on one worker or several.
 
+    Pass all but `module` and `module_params` by name.
+
+    Dataset options:
+        join: Tables to join, by their keys.
+        history, history_if: The histories to collect, such as a user's earlier items, and which rows count for them.
+        label_column, classes: The label or a list of several, and the classes of the only one or a dict of them by
+            label.
+        feature_columns: The only features to use, in this order.
+        scale_dense: False leaves dense values as they are, with 0 for missing.
+        inputs: For your own module, what `forward` gets.
+        task: For your own module, the task of each label, or one for all.
+        count, train_set_count, label_column_dtype, feature_column_dtypes: Enscale's. They have no effect.
+
+    Attributes:
+        default_dataset_config: The class's `DatasetConfig` by the dataset's name, or "*" for the others. A field that
+            is None has Shoal's default.
+        locked_dataset_config: The fields that users cannot change, by the dataset's name or "*".
+
     Args:
         module: A built-in model or an `nn.Module`: its class, or an instance, which gets the trained weights.
         module_params: The arguments for the class.
         dataset: A dict of "train" and, if wanted, "validation"; or one source, of which a tenth is held out.
-        dataset_options: The roles of columns and how they are read.
+        dataset_options: The roles of columns, which go by name, and how files are read. By default they are inferred.
         epochs: By default, training goes on until validation stops improving.
         batch_size: Rows in a step, over all workers together.
-        loss_fn: By default, binary cross-entropy of a probability, or the loss of each label's task. A list or dict has
-            a loss for each label.
-        optimizer: A PyTorch class, a name such as "adamw" or "ftrl", or a `shoal.optimizer.OptimizerStack`. By
-            default, Adam.
+        loss_fn: Any loss, or a `shoal.optimizer.LossFnStack`. By default, binary cross-entropy of a probability, or the
+            loss of each label's task. A list or dict has a loss for each label.
+        optimizer: A PyTorch class, a name such as "adamw" or "ftrl", or a `shoal.optimizer.OptimizerStack`. By default,
+            Adam.
         optimizer_args: Its arguments.
-        metric_fns: Functions of `(labels, predictions)` for all validation rows, as a list or a dict by name.
-            One that also requires the argument `group` gets the number of each row's group. Each is computed for
-            each label, unless it stands in the dict under a label's name, alone or in a list or dict.
+        metric_fns: Functions of `(labels, predictions)` for all validation rows, as a list or a dict by name. One that
+            also requires the argument `group` gets the number of each row's group. Each is computed for each label,
+            unless it stands in the dict under a label's name, alone or in a list or dict.
         callbacks: "json", "tbx", or instances of `shoal.Callback`.
         num_workers: Processes that train together, or the least and the most. Under a launcher, each rank is one.
-        use_gpu: Gives each worker a GPU.
+        use_gpu: Gives each worker a GPU, for a built-in model or your own module.
         shared_validation_dataset: The validation set, if `dataset` has none.
         use_early_stopping: True stops after `patience` validations that are no better. False never stops early, and
             keeps the last model instead of the best. By default it stops early only if no length is given.
-        early_stopping_args: `{"patience": 2}`.
+        early_stopping_args: By default, `{"patience": 2}`.
         datasets: In place of `dataset`: "train", perhaps "valid", and any others for `shoal.train.get_dataset_shard`.
         preprocessor: One of `shoal.preprocessing`'s. It is fitted on the training rows and saved in the model.
         dataset_config: A `DatasetConfig` for some of the datasets, or a `DataConfig`.
         heterogeneous_strategy: How the layers and the tables are kept in step. By default, the fastest synchronous way.
-        scheduler, scheduler_args: A PyTorch scheduler's class, or a function of the optimizer, and its arguments.
-            Or one of the engine's: "constant", "step", "cosine" or "plateau", with `warmup`, `decay`, `decay_every`
-            and `decay_patience`.
+        scheduler, scheduler_args: A PyTorch scheduler's class, or a function of the optimizer, and its arguments. Or
+            one of the engine's: "constant", "step", "cosine" or "plateau", with `warmup`, `decay`, `decay_every` and
+            `decay_patience`.
         scheduler_interval: Whether one of PyTorch's advances each "epoch" or each "step". By default it is each epoch,
             with a warning for a scheduler that is made for steps, such as `OneCycleLR`.
         sparse_optimizer, sparse_optimizer_args: For a built-in model's table, or the `nn.Embedding` weights that a
-            strategy moves. By default, `optimizer`, or Adagrad for a built-in model if none is given.
+            strategy moves. By default, `optimizer`, or Adagrad for a built-in model if none is given. With only
+            `sparse_optimizer_args`, moved tables get Adagrad unless `optimizer` is one that can update them.
         vectors: For some columns of a built-in model, the embeddings to start from: a file, or `(ids, matrix)`.
         seed: For the order of the rows, the split, dropout and the first weights of a class. By default it is the
-            built-in model's, or 0.
-        compile: True captures your module, so that the engine trains it, and raises if the engine lacks something.
-            "auto" then trains it in PyTorch. False also leaves out the hint that the module could be captured.
+            built-in model's, or 0. A module's run has its own random generators, so `torch.manual_seed` does not reach
+            it.
+        compile: By default PyTorch trains a module. True captures your module, so that the engine trains it, and raises
+            if the engine lacks something. "auto" then trains it in PyTorch. False also leaves out the hint that the
+            module could be captured.
         precision: Of matrix products: "fp32", "bf16" or "auto" in the engine or on GPUs, or "tf32" on GPUs.
         rank_0_in_caller: Runs rank 0 in this process, so that `breakpoint()` works. `timeout` is then a day by default.
         verbose: Whether to print decisions and progress.
@@ -245,15 +266,16 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
     def run(
         self, checkpoint: str | os.PathLike[str] | None = None, *, multi_runs: Sequence[Mapping[str, Any]] | None = None
     ) -> Results | list[Results]:
-        """Trains. An exception from the user's code in a worker is raised here, with its rank and traceback.
+        """Trains, and returns `Results`. An exception from the user's code in a worker is raised here, with its rank
+        and traceback.
 
         Under a launcher such as torchrun, every rank calls it and gets rank 0's results.
 
         Args:
             checkpoint: A checkpoint to go on from, or a run folder, for its latest. If that is `out` and has none yet,
                 the run starts.
-            multi_runs: Enscale's way to train several times in turn. Each dict changes this trainer's arguments for
-                one run, which starts from the weights of the run before. The result is then a list.
+            multi_runs: Enscale's way to train several times in turn. Each dict changes this trainer's arguments for one
+                run, which starts from the weights of the run before. The result is then a list.
         """
         if self._options.follow and (current_cluster() or _core.is_url(self._options.out)):
             raise InputError("follow=True trains on this machine, so it takes no cluster, and no URL for out.")

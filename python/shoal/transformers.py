@@ -1,4 +1,4 @@
-"""The adapter for Hugging Face Transformers inside the function of a `shoal.TorchTrainer`."""
+"""The adapter for Hugging Face Transformers inside the function of a `shoal.TorchTrainer`. It needs that package."""
 
 from __future__ import annotations
 

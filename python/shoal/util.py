@@ -26,7 +26,7 @@ def load_benchmark_dataset(
     embedding_dim: int = 4,
     separate_valid_dataset: bool = True,
 ) -> tuple[Any, dict[str, list[Any]], dict[str, Any]]:
-    """Loads a click log, such as one in Criteo's layout, or generates one if no path is given.
+    """Loads a click log, such as one in Criteo's layout, or generates 50,000 rows if no path is given.
 
     Returns:
         `(datasets, feature_defs, dataset_options)`. `datasets` is a dict of "train" and "validation" or, with
@@ -48,7 +48,7 @@ def load_benchmark_dataset(
 
 
 def pprint_results(results: Results | Sequence[Results], *, print_interval: int = 1) -> None:
-    """Prints the history as a table, and a summary under it.
+    """Prints a `NeuralNetTrainer`'s history as a table on standard output, and a summary under it.
 
     Args:
         results: What a trainer's `run` returns. Each run of `multi_runs` gets its own table.

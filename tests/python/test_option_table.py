@@ -65,3 +65,11 @@ def test_options_of_every_kind_survive_a_pickle():
     assert changed_arguments(restored, arguments) == arguments
     assert (restored.recovery.min_workers, restored.resources.workers) == (1, 2)
     assert (restored.tables.vectors, restored.wide_optimizer.name) == ([("item", "items.csv", [], b"")], "ftrl")
+
+
+def test_the_help_of_two_tower_has_its_own_defaults_once():
+    lines = [line.strip() for line in shoal.model.ctr.TwoTower.__doc__.splitlines()]
+    assert [line for line in lines if line.startswith(("embedding_dim", "knots", "statistics"))] == [
+        "embedding_dim: The size of the vectors. By default, 64.",
+        "knots, statistics: They do not apply to retrieval.",
+    ]

@@ -40,44 +40,51 @@ class Message(str):
 
 
 class ShoalError(Exception):
-    """The base of all of Shoal's errors."""
+    """The base of all of Shoal's errors.
+
+    Attributes:
+        kind: It tells the error's class.
+        rank: The rank of the worker on which the error arose, if the message names it, or None.
+    """
 
     kind = ErrorKind.SYSTEM
     rank: int | None = None
-    """The rank of the worker on which the error arose, if the message names it."""
 
     @functools.cached_property
     def option(self) -> str | None:
-        """The first option that the error names, as Python spells it, such as "batch_size"."""
+        """The first option that the error names, as Python spells it, such as "batch_size", or None."""
         parts = [part for each in self.args if isinstance(each, Message) for part in each.parts]
         return next((each.spelled() for each in parts if isinstance(each, Option)), None)
 
 
 class InputError(ShoalError, ValueError):
-    """An argument, the data or a model's file is wrong."""
+    """An argument, the data or a model's file is wrong. It is also a `ValueError`. Rows of a frame count from 0."""
 
     kind = ErrorKind.INPUT
     _is_unknown_name = False
 
 
 class NotFoundError(InputError, FileNotFoundError):
-    """A file or folder does not exist."""
+    """A file or folder does not exist. It is also a `FileNotFoundError`."""
 
     kind = ErrorKind.NOT_FOUND
 
 
 class DivergedError(ShoalError, FloatingPointError):
-    """The loss or a weight is no longer finite."""
+    """The loss or a weight is no longer finite. It is also a `FloatingPointError`."""
 
     kind = ErrorKind.DIVERGED
 
 
 class ResourceError(ShoalError, OSError):
-    """The system failed, as with a full disk."""
+    """The system failed, as with a full disk. It is also an `OSError`."""
 
 
 class WorkerError(ShoalError, RuntimeError):
-    """A worker failed, died or froze. `rank` is its number."""
+    """A worker failed, died or froze. It is also a `RuntimeError`, and of the type that the user's code raised.
+
+    It has that worker's `rank` and traceback.
+    """
 
     kind = ErrorKind.WORKER
     rank: int

@@ -4,6 +4,7 @@ import copyreg
 import functools
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -65,15 +66,27 @@ def annotation_of(name: str) -> str:
 
 
 def documented(docstring: str | None, names: Iterable[str]) -> str:
-    """Returns a docstring that ends with a section of `Args`, extended by the help for the named arguments."""
+    """Extends a docstring's `Args` by the help for those of the named options that it does not describe itself."""
+    entries = re.findall(r"^    (\w[\w, ]*):", inspect.cleandoc(docstring or "").partition("\nArgs:")[2], re.MULTILINE)
+    described = ", ".join(entries).split(", ")
+    return with_arguments(docstring, [f"{name}: {help_of(name)}" for name in names if name not in described])
+
+
+def with_arguments(docstring: str | None, entries: Iterable[str]) -> str:
+    """Adds entries to a docstring's section of `Args`, which must be its last if it has one."""
     text = inspect.cleandoc(docstring or "")
-    lines = [text if "\nArgs:\n" in text else f"{text}\n\nArgs:"]
-    for name in names:
-        option = OPTIONS[name]
-        condition = "If False: " if option.flag.startswith("--no-") else ""
-        default = f" [{option.default_text}]" if option.default_text else ""
-        lines.append(f"    {name}: {condition}{option.help}{default}.")
-    return "\n".join(lines)
+    for entry in entries:
+        text += "\n" if "\nArgs:\n" in text else "\n\nArgs:\n"
+        text += f"    {entry}"
+    return text
+
+
+def help_of(name: str) -> str:
+    """Returns what a docstring says about an option, with its default in brackets."""
+    option = OPTIONS[name]
+    condition = "If False: " if option.flag.startswith("--no-") else ""
+    default = f" [{option.default_text}]" if option.default_text else ""
+    return f"{condition}{option.help}{default}."
 
 
 def _locate(options: _core.TrainOptions, option: _core.Option) -> tuple[Any, str]:

@@ -14,7 +14,13 @@ from shoal._common.errors import InputError
 
 @dataclass(frozen=True)
 class TrainContext:
-    """A worker's rank among all workers and among those of its node, with the getters of Ray Train's context."""
+    """A worker's rank among all workers and among those of its node, with the getters of Ray Train's context.
+
+    Attributes:
+        world_rank, world_size: This worker's number, and how many workers there are.
+        local_rank, local_world_size: The same among the workers of its node.
+        node_rank: The number of its node.
+    """
 
     world_rank: int
     world_size: int
@@ -23,18 +29,23 @@ class TrainContext:
     node_rank: int
 
     def get_world_rank(self) -> int:
+        """Returns `world_rank`."""
         return self.world_rank
 
     def get_world_size(self) -> int:
+        """Returns `world_size`."""
         return self.world_size
 
     def get_local_rank(self) -> int:
+        """Returns `local_rank`."""
         return self.local_rank
 
     def get_local_world_size(self) -> int:
+        """Returns `local_world_size`."""
         return self.local_world_size
 
     def get_node_rank(self) -> int:
+        """Returns `node_rank`."""
         return self.node_rank
 
 

@@ -43,7 +43,11 @@ class DatasetConfig:
 
 @dataclass(frozen=True)
 class DataConfig:
-    """A short way to say which datasets are split among the workers: "all" or some names, or all but some."""
+    """A short way to say which datasets are split among the workers. Give only one of its arguments.
+
+    Args:
+        datasets_to_split, datasets_no_split: The names of some datasets, or "all".
+    """
 
     datasets_to_split: str | Iterable[str] | None = None
     datasets_no_split: str | Iterable[str] | None = None

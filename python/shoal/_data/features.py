@@ -7,9 +7,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class DenseFeat:
-    """Defines a numeric feature. With `dimension` above 1 it is a vector, with the columns `name[0]`, `name[1]`...
+    """Defines a numeric feature: a quantity, or a vector of them.
 
-    `column_idx` is where the feature starts in the matrix that a module's `forward` gets.
+    Args:
+        dimension: Above 1, the feature is a vector, with the columns `name[0]`, `name[1]` and so on.
+        column_idx: Where the feature starts in the matrix that a module's `forward` gets. Built-in models do not need
+            it.
     """
 
     name: str
@@ -21,9 +24,13 @@ class DenseFeat:
 class SparseFeat:
     """Defines a categorical feature: a column of ids, each of which gets an embedding.
 
-    A module with tables of a fixed size gets its ids as indices below `vocabulary_size`, at `column_idx` of its matrix.
-    Built-in models need neither. With `max_ids` above 1, a row has a list of up to so many ids.
-    Columns with one `embedding_name`, which is their own name by default, have the same row for the same id.
+    Args:
+        embedding_dim: The size of an id's embedding.
+        vocabulary_size, column_idx: A module with tables of a fixed size gets the ids as indices below this size, at
+            this place of its matrix. Built-in models need neither.
+        max_ids: Above 1, a row has a list of up to so many ids.
+        embedding_name: Columns with one such name, which is their own name by default, have the same row for the same
+            id. In a module they share their numbering.
     """
 
     name: str

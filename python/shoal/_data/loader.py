@@ -19,9 +19,10 @@ from shoal._data.sources import Dataset, open_source
 
 
 class DataLoader:
-    """Reads a source, and splits it into data sets.
+    """Parses a source once, splits it into datasets, and makes their feature definitions.
 
-    Once dense or sparse features are named, only the named ones are used. Until then, all roles are inferred.
+    Once dense or sparse features are named, only the named ones are used. Until then, all roles are inferred. Each
+    setter returns the loader.
 
     Args:
         source: Paths of files, folders or globs; a pandas or Polars frame; an Arrow table; a NumPy array; or a dict of
@@ -53,7 +54,10 @@ class DataLoader:
         return self._changed()
 
     def set_dense_features(self, feat_names: Iterable[str], *, use_minmax_scaler: bool = True) -> DataLoader:
-        """Names the numeric columns. `use_minmax_scaler=False`, which is Enscale's name, leaves them unscaled."""
+        """Names the numeric columns. `use_minmax_scaler=False`, which is Enscale's name, leaves them unscaled.
+
+        True scales them as a trainer usually does.
+        """
         self._roles.dense, self._roles.selected = as_names(feat_names), []
         self._scale_dense = use_minmax_scaler
         return self._changed()
@@ -78,6 +82,7 @@ class DataLoader:
 
     @property
     def dense_defs(self) -> list[DenseFeat]:
+        """The definitions of the dense features."""
         return [feature for feature in self._features if isinstance(feature, DenseFeat)]
 
     @property
@@ -94,7 +99,10 @@ class DataLoader:
     def split(
         self, valid_split_factor: float = 0.8, return_type: str = "shard_dict"
     ) -> dict[str, Dataset] | tuple[Dataset, Dataset]:
-        """Splits the rows at random into "train", which gets `valid_split_factor` of them, and "validation"."""
+        """Splits the rows at random into "train", which gets `valid_split_factor` of them, and "validation".
+
+        Each is a `Dataset`. They come as a dict or, with `return_type="tuple"`, as a pair.
+        """
         check_names([return_type], ("shard_dict", "tuple"), "return_type")
         if not (isinstance(valid_split_factor, numbers.Real) and 0 < valid_split_factor <= 1):
             raise InputError(f"valid_split_factor must be above 0 and at most 1, but is {valid_split_factor!r}.")

@@ -30,6 +30,9 @@ class Preprocessor(abc.ABC):
     """The base of all transformations of raw rows.
 
     A trainer fits a preprocessor on the training rows and saves the result in the model, without changing this object.
+
+    A step's `columns` is a name or several, and None is all that it can take. The rows are raw, so `reading` is only a
+    trainer's `dataset_options` for files, `na` and `label_column`.
     """
 
     _stages: list[_core.Stage] | None = None
@@ -39,7 +42,7 @@ class Preprocessor(abc.ABC):
         """Returns the engine's steps and the user's functions that this preprocessor consists of, in order."""
 
     def fit(self: _Self, data: Any, **reading: Any) -> _Self:
-        """Fits this object, for `transform` and for a trainer whose `DatasetConfig` has `fit=False`."""
+        """Fits and returns this object, for `transform` and for a trainer whose `DatasetConfig` has `fit=False`."""
         options = ReadOptions.of(reading, RAW_READING)
         self._stages = list(Pipeline.fit(self, data, options).fit_steps(final_steps(self), data, options).stages)
         return self

@@ -14,7 +14,7 @@ from shoal._data.reading import ReadOptions
 
 
 class Dataset:
-    """Rows that a `DataLoader` has parsed. Any number of runs can use them, and a model can predict them."""
+    """Rows that a `DataLoader` has parsed, as a source with a `len`. Any number of runs and models can read them."""
 
     def __init__(self, source: _core.EncodedSource, features: Sequence[Feature], scale_dense: bool) -> None:
         self._source = source

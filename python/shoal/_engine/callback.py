@@ -8,24 +8,29 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Step:
-    """Describes a training step that has just been taken, as one worker sees it. `on_step_end` gets one."""
+    """Describes a training step that has just been taken, as one worker sees it. `on_step_end` gets one.
+
+    Attributes:
+        rank, epoch: The worker's rank, and the epoch's number.
+        step: The step's number, counted from 1 over the whole run.
+        loss: The mean loss over the whole batch.
+        module, optimizer: This worker's copies of PyTorch's objects, or None if the engine trains the model.
+    """
 
     rank: int
     epoch: int
     step: int
-    """The step's number, counted from 1 over the whole run."""
     loss: float
-    """The mean loss over the whole batch."""
     module: Any = None
-    """This worker's copy of the PyTorch module, or None if the engine trains the model."""
     optimizer: Any = None
 
 
 class Callback:
     """The base class of callbacks, whose methods are called at the events of a training run.
 
-    Override any of them. All but `on_step_end` run in the caller's process. A method that returns True stops the
-    training early, and the run then ends in the usual way, with a model.
+    Override any of them. All but `on_step_end` run in the caller's process. `on_step_end`, `on_validation`,
+    `on_epoch_end`, `on_report` and `on_publication` can stop the training early by returning True. The run then ends in
+    the usual way, with a model.
     """
 
     def on_train_begin(self) -> None:

@@ -20,6 +20,7 @@ from shoal._common.options import (
     documented,
     flags_of,
     options_from,
+    with_arguments,
 )
 from shoal._data.features import DenseFeat, Feature, SparseFeat
 from shoal._data.library_features import find_features
@@ -31,6 +32,12 @@ ACTIVATION_CLASSES = {"relu": "ReLU", "leaky-relu": "LeakyReLU", "silu": "SiLU",
 """The class in `torch.nn` for each of the engine's activations."""
 _PRODUCTS = {(True, False): "inner", (False, True): "outer", (True, True): "both"}
 _ENSCALE_SWITCHES = {"fnn": ["pre_trained_mode"], "pnn": ["use_inner", "use_outer"], "wide-and-deep": ["use_fm"]}
+_COMMON_ARGUMENTS = [
+    "dense_feature_defs, sparse_feature_defs: Lists of `DenseFeat` and of `SparseFeat`. If neither is given, all\n"
+    "        columns are used. Each sparse feature's `embedding_dim` is the width of its embeddings, unless the\n"
+    "        model's `embedding_dim` or `column_dims` gives one.",
+    "seed: For the first weights, the order of the rows and dropout, unless the trainer has a seed. By default, 0.",
+]
 # A stored search compares the `repr` of its model. So that has the first release's arguments in their order, and shows
 # a later one only if it is set.
 _ALWAYS_SHOWN = {
@@ -53,7 +60,8 @@ def _with_arguments_of(*models: str) -> Callable[[_Class], _Class]:
             default = None if name == "embedding_dim" else default_of(name)
             own[name] = annotation_of(name) + " | None" * (default is None)
             setattr(kind, name, dataclasses.field(default=default, kw_only=True))
-        kind.__annotations__, kind.__doc__ = {**own, **last}, documented(kind.__doc__, names)
+        kind.__annotations__ = {**own, **last}
+        kind.__doc__ = documented(with_arguments(kind.__doc__, _COMMON_ARGUMENTS), names)
         return dataclasses.dataclass(frozen=True, repr=False)(kind)  # type: ignore[return-value]
 
     return decorate
@@ -131,7 +139,9 @@ def _class_of(entry: _core.CatalogEntry) -> type[Builtin]:
     members: dict[str, Any] = {name: dataclasses.field(default=None, repr=False, kw_only=True) for name in annotations}
     if base is Builtin:
         annotations["seed"], members["seed"] = "int", dataclasses.field(default=0, kw_only=True)
-    members.update(__annotations__=annotations, __doc__=entry.summary, _name=entry.name)
+    switches = ", ".join(_ENSCALE_SWITCHES.get(entry.name, ()))
+    docstring = with_arguments(entry.summary, [f"{switches}: Enscale's spelling."] if switches else [])
+    members.update(__annotations__=annotations, __doc__=docstring, _name=entry.name)
     kind = _with_arguments_of(entry.name)(type(entry.class_name, (base,), members))
     # Pickles of estimators name the class, so it carries its public path.
     kind.__module__ = "shoal.model.ctr"
@@ -155,8 +165,8 @@ def _with_unset_arguments(kind: _Class) -> _Class:
 class Auto(Builtin):
     """A DeepFM whose options are chosen for the data, by rules and by short trials on the validation rows.
 
-    It takes the arguments of `DeepFM`. Those that you give are kept, and so are the trainer's. The rest are chosen,
-    and the result's `auto_choice` says how. The defaults below are those of a plain `DeepFM`.
+    It takes the arguments of `DeepFM`. Those that you give are kept, and so are the trainer's. The rest are chosen, and
+    the result's `auto_choice` says how. The defaults that its help lists are those of a plain `DeepFM`.
     """
 
     __module__ = "shoal.model.ctr"
@@ -181,8 +191,13 @@ class Auto(Builtin):
 class TwoTower(Builtin):
     """Retrieval by the cosine of a user's vector and an item's, from a log without labels.
 
-    The trainer's `dataset_options` name the `user_columns` and the `item_columns`. By default the vectors have 64
-    values, and the towers no hidden layers.
+    The trainer's `dataset_options` name the `user_columns` and the `item_columns`.
+
+    Args:
+        embedding_dim: The size of the vectors. By default, 64.
+        tower_hidden_units: The hidden layers of each side. By default there are none.
+        task: It must stay "retrieval".
+        knots, statistics: They do not apply to retrieval.
     """
 
     __module__ = "shoal.model.ctr"

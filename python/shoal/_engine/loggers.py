@@ -123,7 +123,10 @@ class HistoryPrinter(Callback):
 
 
 class JsonLogger(Callback):
-    """Writes the record of each epoch or publication as one line of JSON."""
+    """Writes the record of each epoch or publication as one line of JSON.
+
+    The callback "json" is one that writes to the result's `log_dir`.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path)
@@ -147,7 +150,10 @@ class JsonLogger(Callback):
 
 
 class TensorBoardLogger(Callback):
-    """Writes the training loss and each validation's figures as TensorBoard events, by step."""
+    """Writes the training loss and each validation's figures as TensorBoard events, by step.
+
+    The callback "tbx" is one that writes to the result's `log_dir`.
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._folder = os.fspath(folder)

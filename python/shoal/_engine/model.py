@@ -43,6 +43,9 @@ class Model(abc.ABC):
 
     The keyword arguments `reading` are the trainer's `dataset_options` for files, such as `separator` and
     `on_bad_rows`, and `memory_limit`. `predict` and `evaluate` also take those of `with_joins`.
+
+    Attributes:
+        table_rows, table_bytes: The number of ids in a built-in or captured model, and the room that their rows take.
     """
 
     _mappers: Sequence[BatchMapper] = ()
@@ -155,11 +158,12 @@ class Model(abc.ABC):
         """Returns the metrics of labelled data, as `shoal evaluate --json` prints them with the same flags.
 
         Args:
+            group, top, by, importance: As the command's flags of those names.
             intervals: Adds the 95% intervals of the main metrics, under "intervals".
             compare: Another model of the same labels. It adds the intervals, and under "comparison" how this model
                 differs from that on the same rows, and whether by more than noise.
-            items, exclude, rank_with, candidates: For a retrieval model, as `recommend` takes them. The data is then
-                a log, and the metrics are those of its users' `top` items.
+            items, exclude, rank_with, candidates: For a retrieval model, as `recommend` takes them. The data is then a
+                log, and the metrics are those of its users' `top` items.
             use_gpu: Scores a built-in model's rows on the first GPU.
             precision: Of a built-in model's matrix products, as `predict` takes it.
         """
@@ -229,7 +233,7 @@ class Model(abc.ABC):
         return model
 
     def quantize(self) -> Model:
-        """Returns this model with its embedding tables in int8, in which they take about a third of the room."""
+        """Returns a built-in or captured model with its tables in int8, which take about a third of the room."""
         raise InputError("quantize needs a model of the engine. Convert this one with shoal.capture(model).")
 
     def export_vectors(self, column: str, data: Any = None, **reading: Any) -> tuple[list[str], Floats]:
@@ -242,7 +246,7 @@ class Model(abc.ABC):
         raise InputError("export_vectors is for built-in models. A module's tables are in to_torch().state_dict().")
 
     def export_onnx(self, path: str | os.PathLike[str], data: Any = None, **reading: Any) -> None:
-        """Writes a built-in model, with its preprocessing and the ids that `export_vectors` knows, as ONNX."""
+        """Writes a built-in or captured model as ONNX, with preprocessing and the ids of `keep_ids` and `data`."""
         raise InputError("export_onnx is for built-in models. Pass to_torch() to torch.onnx.export instead.")
 
     @abc.abstractmethod

@@ -57,8 +57,9 @@ class LossFnStack:
     """A trainer's `loss_fn` that is a weighted sum: `LossFnStack(dict(fn=nn.BCELoss(), weight=0.8), ...)`.
 
     Args:
-        entries: Each has a loss `fn`, which must be a mean over the rows, and perhaps a `weight`. With `output`, it
-            gets that item of a module's tuple or dict. The first entry is for the first item, which is the prediction.
+        entries: Each is a dict with a loss `fn`, which must be a mean over the rows, and perhaps a `weight`. With
+            `output`, it gets that item of a module's tuple or dict. The first entry is for the first item, which is the
+            prediction.
     """
 
     __module__ = "shoal.optimizer"

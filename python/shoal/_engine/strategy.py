@@ -11,23 +11,29 @@ from shoal._common.options import Owner, argument_names, options_from
 
 
 class Arch(enum.Enum):
-    """Where a part of the model is kept during training."""
+    """Where a part of the model is kept during training.
+
+    Attributes:
+        PS: On parameter servers.
+        RingAllreduce: On every host, with the gradients summed over all.
+        Sharded: For tables: each worker owns some of the rows.
+    """
 
     PS = "ps"
-    """On parameter servers."""
     RingAllreduce = "allreduce"
-    """On every host, with the gradients summed over all."""
     Sharded = "sharded"
-    """For tables: each worker owns some of the rows."""
 
 
 class UpdateStrategy(enum.Enum):
-    """When the gradients of a part of the model are applied."""
+    """When the gradients of a part of the model are applied.
+
+    Attributes:
+        Sync: The gradients of all workers are applied together, once a step.
+        Async: Only on servers: gradients are applied as they come.
+    """
 
     Sync = "sync"
-    """The gradients of all workers are applied together, once a step."""
     Async = "async"
-    """Only on servers: gradients are applied as they come."""
 
 
 @dataclass(frozen=True)

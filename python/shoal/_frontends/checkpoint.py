@@ -29,6 +29,7 @@ class Checkpoint:
 
     @classmethod
     def from_directory(cls, path: str | os.PathLike[str]) -> Checkpoint:
+        """Returns the checkpoint that this folder is, as the constructor does."""
         return cls(path)
 
     @classmethod
@@ -55,7 +56,7 @@ class Checkpoint:
         return cls(found.files)
 
     def to_dict(self) -> dict[str, Any]:
-        """Returns what `from_dict` was given, with its tensors on the CPU."""
+        """Returns what `from_dict` was given, with its tensors on the CPU. This needs PyTorch."""
         from shoal.torch._nn.serialization import decode
 
         return dict(decode(self._state()))
@@ -67,7 +68,7 @@ class Checkpoint:
 
     @contextlib.contextmanager
     def as_directory(self) -> Iterator[str]:
-        """Yields the checkpoint's own folder, which is only to be read."""
+        """Gives the checkpoint's own folder to a `with`. It is only to be read."""
         yield self.path
 
     def to_directory(self, path: str | os.PathLike[str]) -> str:

@@ -41,7 +41,10 @@ class DatasetShard:
     def iter_batches(
         self, batch_size: int | None = DEFAULT_BATCH_SIZE, batch_format: str = "numpy", *, drop_last: bool = False
     ) -> Batches:
-        """Gives "numpy" dicts, "pandas" frames or "pyarrow" tables. The last may be short, unless it is dropped."""
+        """Gives "numpy" dicts, "pandas" frames or "pyarrow" tables. The last may be short, unless it is dropped.
+
+        Each loop over the result is an epoch.
+        """
         from shoal._data.tables import to_batch_format
 
         check_count("batch_size", batch_size)

@@ -53,10 +53,14 @@ class _IngestAdapter(ModelAdapter):
 class DummyTrainer(DatasetConfigMixin, BaseTrainer):
     """Shows whether data is the bottleneck: its workers take the batches of "train" as fast as they come.
 
-    It runs where any trainer would, and reads and preprocesses as they do. The data needs no label.
+    It runs where any trainer would, and reads and preprocesses as they do. The data needs no label. Pass all but
+    `datasets` by name.
+
+    Attributes:
+        default_dataset_config, locked_dataset_config: As for `NeuralNetTrainer`.
 
     Args:
-        datasets, preprocessor, dataset_config, dataset_options, batch_size, num_workers, memory_limit: As for
+        datasets, preprocessor, dataset_config, dataset_options, batch_size, num_workers, memory_limit, verbose: As for
             `NeuralNetTrainer`.
         runtime_seconds: How long to take batches, epoch after epoch.
         prefetch_blocks: If the rows are on disk, how many blocks of 1,024 to read ahead. By default, 256.

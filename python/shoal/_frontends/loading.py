@@ -23,10 +23,10 @@ def load(
     *,
     preprocessor: Preprocessor | None = None,
 ) -> Model:
-    """Opens a model folder or a run folder, whether Python or the command wrote it. It may be at a URL.
+    """Opens a model, a run's model or a search's best, whether Python or the command wrote it. It may be at a URL.
 
-    Code is never stored. For a user's own module, pass an instance, or its class and `module_params`, again. A
-    captured module predicts without that, and needs it only for `to_torch`. Pass the `preprocessor` again if it has a
+    Code is never stored. For a user's own module, pass an instance, or its class and `module_params`, again. A captured
+    module predicts without that, and needs it only for `to_torch`. Pass the `preprocessor` again if it has a
     `BatchMapper`. Its other parts are stored as they were fitted.
     """
     folder = as_path(folder, "folder")

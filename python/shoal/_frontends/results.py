@@ -32,20 +32,23 @@ class RunResult:
 
 @dataclass(frozen=True)
 class Results(RunResult):
-    """The trained model and the metrics that `NeuralNetTrainer.run` returns."""
+    """The trained model and the metrics that `NeuralNetTrainer.run` returns.
+
+    Attributes:
+        model: The `Model` that was kept.
+        history: For each epoch: `epoch`, `step`, `rows`, `train_loss`, `valid_logloss`, `valid_auc` and the user's
+            metrics. With several labels, each has its own metrics, such as `valid_auc_click`, and `valid_loss` is for
+            all together.
+        best: The validation of the model that was kept.
+        report: All that `shoal train --json` prints.
+        log_dir: The folder of the logs of the callbacks "json" and "tbx", and of a profile's traces.
+    """
 
     model: Model
     history: list[dict[str, Any]]
-    """For each epoch: `epoch`, `step`, `rows`, `train_loss`, `valid_logloss`, `valid_auc` and the user's metrics.
-
-    With several labels, each has its own metrics, such as `valid_auc_click`, and `valid_loss` is for all together.
-    """
     best: dict[str, Any] | None
-    """The validation of the model that was kept."""
     report: dict[str, Any] = field(repr=False)
-    """All that `shoal train --json` prints."""
     log_dir: Path | None = None
-    """The folder of the logs of the callbacks "json" and "tbx", and of a profile's traces."""
     _activity: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
@@ -64,21 +67,25 @@ class Results(RunResult):
 
 @dataclass(frozen=True)
 class Result(RunResult):
-    """The metrics and the last checkpoint of a training function's run, which `DataParallelTrainer.fit` returns."""
+    """The metrics and the last checkpoint of a training function's run, which `DataParallelTrainer.fit` returns.
+
+    Attributes:
+        metrics, history: Rank 0's last report, and all of them.
+        checkpoint: The last `Checkpoint` that was reported. Without `out`, its files last as long as this object.
+        values: What the function returned on each rank.
+        restarts: How many losses of workers the run has survived.
+        preprocessor: The fitted copy of the trainer's preprocessor.
+        log_dir: The folder of the logs of the callbacks "json" and "tbx", and of a profile's traces.
+        profile: The seconds that each worker spent in each phase, if the run had `profile=True`.
+    """
 
     metrics: dict[str, Any]
-    """Rank 0's last report."""
     history: list[dict[str, Any]] = field(repr=False)
-    """All of rank 0's reports."""
     checkpoint: Checkpoint | None
-    """The last checkpoint that was reported. Without `out`, its files last as long as this object."""
     values: list[Any] = field(repr=False)
-    """What the function returned on each rank."""
     restarts: int
     preprocessor: Preprocessor | None = field(repr=False)
-    """The fitted copy of the trainer's preprocessor."""
     log_dir: Path | None = field(repr=False)
-    """The folder of the logs of the callbacks "json" and "tbx", and of a profile's traces."""
     profile: dict[str, Any] | None = field(repr=False)
     _record: dict[str, Any] = field(repr=False)
 

@@ -17,7 +17,8 @@ class ScalingConfig:
     Args:
         num_workers: A number, or the least and the most.
         use_gpu: Gives each worker one GPU.
-        resources_per_worker: `{"CPU": threads}`. By default the workers share this machine's cores.
+        resources_per_worker: Such as `{"CPU": 4}`, which are each one's threads. By default the workers share this
+            machine's cores.
     """
 
     num_workers: int | tuple[int, int] = 1

@@ -1,4 +1,4 @@
-"""Estimators for scikit-learn, in the manner of skorch."""
+"""Estimators for scikit-learn, in the manner of skorch. They need scikit-learn and PyTorch."""
 
 # ruff: noqa: E402
 from shoal._common.checks import require_package

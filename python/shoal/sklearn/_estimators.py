@@ -51,6 +51,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         criterion: A loss or its class. By default, the one that suits the module's output.
         optimizer: A PyTorch class or a name. By default, Adam.
         lr: By default, the optimizer's own.
+        max_epochs: The epochs of each call of `fit` or `partial_fit`.
         batch_size: Rows in a step, over all workers together.
         train_split: The share of the rows that is held out, or None. They are the same in every epoch and call.
         callbacks: Shoal's and skorch's, each alone or as a pair with a name.
@@ -133,7 +134,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
 
     @property
     def history(self) -> History:
-        """A dict for each epoch, with `train_loss` and `valid_loss`."""
+        """A dict for each epoch, with `train_loss` and `valid_loss`. `history[-1, "valid_loss"]` works too."""
         return self.history_
 
     @property
@@ -150,7 +151,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
 
     @property
     def auto_choice_(self) -> dict[str, Any] | None:
-        """What `Auto` chose, as in a trainer's `Results`."""
+        """What `Auto` chose, as in a trainer's `Results`, or None."""
         return self._fitted.auto_choice
 
     def __dir__(self) -> list[str]:
@@ -345,10 +346,11 @@ class NeuralNetClassifier(ClassifierMixin, _NeuralNet):  # type: ignore[misc]
     __doc__ += _ARGUMENTS_DOC
 
     def predict_proba(self, X: Any) -> Any:
-        """Returns the probabilities as [rows, classes], or a list of those if y had several columns."""
+        """Returns the probabilities as `[rows, classes]`, or a list of those if y had several columns."""
         return self._predict(X)
 
     def predict(self, X: Any) -> Any:
+        """Returns each row's likeliest class, with a column for each of y's."""
         probabilities = self._predict(X)
         if not isinstance(probabilities, list):
             return self.classes_[probabilities.argmax(1)]
@@ -374,6 +376,7 @@ class NeuralNetRegressor(RegressorMixin, _NeuralNet):  # type: ignore[misc]
     __doc__ += _ARGUMENTS_DOC
 
     def predict(self, X: Any) -> Array:
+        """Returns the predicted values, in the shape of y."""
         return np.asarray(self._predict(X))
 
     def __sklearn_tags__(self) -> Any:

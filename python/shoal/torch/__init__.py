@@ -1,4 +1,4 @@
-"""The engine's tables as PyTorch layers, and the built-in models' twins."""
+"""The engine's tables as PyTorch layers, and the built-in models' twins. They need PyTorch."""
 
 # ruff: noqa: E402
 from shoal._common.checks import require_package

@@ -21,17 +21,23 @@ class TrialResult(RunResult):
     """The settings, the metrics and the model of one trial of a search.
 
     If the search has no `out`, the trial's files last as long as any of the search's results.
+
+    Attributes:
+        config: The search space, with this trial's values.
+        status: "finished", "stopped" by successive halving, or "failed".
+        metrics: The metrics of the model that was kept, or a function's last report.
+        history: A record of metrics for each epoch or report.
+        error: Why the trial failed, or None.
+        seconds: How long it ran.
+        path: Its run folder.
     """
 
     def __init__(self, number: int, record: Mapping[str, Any], search: _core.Search, trials: Trials) -> None:
         self._search, self._kind, self._arguments = search, trials.kind, trials.arguments[number]
         self._params: dict[str, Any] = record["params"]
         self.config: dict[str, Any] = trials.configs[number]
-        """The search space, with this trial's values."""
         self.status: str = record["status"]
-        """The status is "finished", "stopped" by successive halving, or "failed"."""
         self.metrics: dict[str, Any] = record["metrics"]
-        """The metrics of the model that was kept, or a function's last report."""
         self.history: list[dict[str, Any]] = record["history"]
         self.error: str | None = record["error"]
         self.seconds: float = record["seconds"]
@@ -61,7 +67,7 @@ class TrialResult(RunResult):
 
 
 class ResultGrid:
-    """The results of all trials of a search, in order. It prints as a table, and a notebook shows its report."""
+    """A search's sequence of `TrialResult`s, in order. It prints as a table, and a notebook shows its report."""
 
     def __init__(self, search: _core.Search, trials: Trials) -> None:
         self._search, self._record = search, json.loads(search.to_json())
@@ -78,6 +84,7 @@ class ResultGrid:
 
     @property
     def errors(self) -> list[str]:
+        """The errors of the trials that failed."""
         return [each.error for each in self if each.error is not None]
 
     def get_best_result(self, metric: str | None = None, mode: str | None = None) -> TrialResult:

@@ -45,7 +45,7 @@ class TuneConfig:
             `select`, "valid_ndcg" if it ranks, "valid_logloss" in a search of `Auto`, "valid_auc", or else a loss.
         mode: "min" or "max". By default, as the metric's name suggests.
         max_concurrent_trials: By default, as many as there are CPUs for.
-        scheduler: Stops trials early. By default all run to their end.
+        scheduler: A `SuccessiveHalving`, which stops trials early. By default all run to their end.
         seed: Seeds the values that are drawn.
     """
 
@@ -64,8 +64,11 @@ class Tuner:
         trainer: Any of Shoal's, whose arguments all trials start from, or its class.
         param_space: Arguments of the trainer, of which any may vary, also within dicts. Those are merged with the
             trainer's own. A dataset may be a function that makes one.
+        tune_config: How many trials there are, and how they are compared.
         out: A folder for the search and its trials' runs.
         resume: Goes on with the search in `out`. Trials that failed are tried again.
+        overwrite: Lets the search replace an earlier one in `out`.
+        verbose: Whether to print progress and the table of trials.
     """
 
     def __init__(
@@ -108,7 +111,7 @@ class Tuner:
         options.invocation = f"{format_call(self._kind.__name__, self._base)}\n{format_call('tune.Tuner', shown)}"
 
     def fit(self) -> ResultGrid:
-        """Runs the search. A trial that fails gets a warning, and the others go on."""
+        """Runs the search, and returns a `ResultGrid`. A trial that fails gets a warning, and the others go on."""
         if _core.Launch.of_this_process() is not None:
             raise InputError("a Tuner starts its own workers. Run the script with python, and no launcher.")
         search, is_kept = _core.Search(self._options), bool(self._options.out)

@@ -47,13 +47,19 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
 
     When a worker is lost, the function is called anew on all, and goes on from `shoal.train.get_checkpoint()`.
 
+    Attributes:
+        default_dataset_config, locked_dataset_config: As for `NeuralNetTrainer`.
+
     Args:
-        train_func: The function, which takes `train_loop_config`, or no argument.
-        scaling_config: A `ScalingConfig`, or a dict of its arguments.
+        train_func, train_loop_config: The function, and the dict that it gets if it takes an argument.
+        scaling_config: A `ScalingConfig`, Ray's class of that name, or a dict of its arguments. By default there is one
+            worker.
         datasets: The datasets by name, for `shoal.train.get_dataset_shard`.
-        dataset_config, preprocessor, callbacks, rank_0_in_caller, verbose: As for `NeuralNetTrainer`.
-        dataset_options: How files are read.
-        timeout: The seconds for which a worker may keep the others waiting.
+        preprocessor: It is fitted on "train".
+        dataset_config, callbacks, rank_0_in_caller, verbose: As for `NeuralNetTrainer`.
+        dataset_options: How files are read. The rows are raw, so it takes only the keys for files, `na` and
+            `label_column`.
+        timeout: The seconds for which a worker may keep the others waiting. By default, 300.
         seed: Seeds the order of the rows and, with the rank, each worker's random generators.
     """
 
@@ -109,7 +115,9 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
         check_options(self._options, False)
 
     def fit(self, checkpoint: Checkpoint | str | os.PathLike[str] | None = None) -> Result:
-        """Runs the function on all workers. An exception from the function is raised here, with its rank and traceback.
+        """Runs the function on all workers, and returns a `Result`.
+
+        An exception from the function is raised here, with its rank and traceback.
 
         Args:
             checkpoint: What to go on from: a `Checkpoint`, or a run folder, for its latest.

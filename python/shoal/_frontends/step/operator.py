@@ -22,49 +22,61 @@ class TrainingOperator:
     """Trains and validates on the batches of one worker of a `StepTrainer`. Override any of its public methods.
 
     A backward pass ends with the gradients of the whole batch, if each worker's loss is the mean over its rows.
+
+    Attributes:
+        config: This worker's copy of the trainer's `config`.
+        models: Wrappers of the created models, each of which is the `module` of its wrapper.
+        optimizers, schedulers: Lists of what their creators returned.
+        criterion: What `loss_creator` returned.
+        train_loader, validation_loader: The loaders from `data_creator`.
+        device, world_rank, world_size: This worker's device and rank, and the number of workers.
+        scaler: The gradient scaler, which is enabled with `precision="fp16"`.
+        global_step: The number of training batches so far.
+        rows: The rows of the present batch. With 0, it is a placeholder for a worker without rows, and has no effect.
     """
 
     config: dict[str, Any]
     models: list[Any]
-    """Wrappers of the created models, each of which is the `module` of its wrapper."""
     optimizers: list[Any]
     schedulers: list[Any]
     criterion: Any
-    """What `loss_creator` returned."""
     train_loader: Any
     validation_loader: Any
     device: torch.device
     world_rank: int
     world_size: int
     scaler: torch.amp.GradScaler
-    """The gradient scaler, which is enabled with `precision="fp16"`."""
     global_step: int
-    """The number of training batches so far."""
     rows: int
-    """The rows of the present batch. With 0, it is a placeholder for a worker without rows, and has no effect."""
     _last_loss = math.nan
 
     @property
     def model(self) -> Any:
+        """The first of the `models`."""
         return self.models[0]
 
     @property
     def optimizer(self) -> Any:
+        """The first of the `optimizers`."""
         return self.optimizers[0]
 
     @property
     def scheduler(self) -> Any:
+        """The first of the `schedulers`, or None."""
         return self.schedulers[0] if self.schedulers else None
 
     def setup(self, config: dict[str, Any]) -> None:
-        """Runs once in each worker, after the attributes have been set."""
+        """Runs once in each worker, after the attributes have been set. By default it does nothing."""
 
     def train_epoch(self, iterator: Iterator[Any], info: dict[str, Any]) -> dict[str, Any]:
         """Returns the means of `train_batch`'s metrics, weighted by rows, with `num_samples`."""
         return weighted_means(_read_late(self._metrics_of_batches(self.train_batch, iterator, info)))
 
     def train_batch(self, batch: Any, batch_info: dict[str, Any]) -> dict[str, Any]:
-        """Trains on `(*features, target)`, or on a dict with the target at `config["label_column"]` or "label"."""
+        """Trains on `(*features, target)`, or on a dict with the target at `config["label_column"]` or "label".
+
+        It takes one step, and returns `train_loss`.
+        """
         loss = self._loss(*self._forward(batch, "train_batch"))
         for optimizer in self.optimizers:
             optimizer.zero_grad()
@@ -76,7 +88,9 @@ class TrainingOperator:
         return {"train_loss": loss.item() if loss.is_cpu else loss.detach().reshape(())}
 
     def validate(self, val_iterator: Iterator[Any], info: dict[str, Any]) -> dict[str, Any]:
-        """Returns the means of `validate_batch`'s metrics. It runs in eval mode and without gradients."""
+        """Returns the means of `validate_batch`'s metrics, weighted by rows. It runs in eval mode and without
+        gradients.
+        """
         return weighted_means(self._metrics_of_batches(self.validate_batch, val_iterator, info))
 
     def validate_batch(self, batch: Any, batch_info: dict[str, Any]) -> dict[str, Any]:

@@ -50,19 +50,22 @@ class StepTrainer(BaseTrainer):
 
     Each creator runs in every worker, and may return several objects.
 
+    Attributes:
+        history: What each call of `train` has returned.
+
     Args:
         model_creator: It takes `config`, and returns the model.
         data_creator: It takes `config`, and returns the training `DataLoader`, or that and one for validation.
         optimizer_creator: It takes what `model_creator` returned, and `config`.
         loss_creator: It takes `config`, or is a loss's class.
         scheduler_creator: It takes what `optimizer_creator` returned, and `config`.
-        training_operator_cls: A subclass of `TrainingOperator`.
+        training_operator_cls: A subclass of `TrainingOperator`, which says what a step does.
         config: Its "batch_size" is that of all workers together, and each one's copy has its own share.
         initialization_hook: Runs first in each worker.
         num_workers: All must start. After a failure, one is enough, or the least of a pair.
         num_cpus_per_worker: By default the workers share this machine's cores.
         backend: "gloo" or "nccl". By default, the one for the device.
-        timeout: The seconds for which a worker may keep the others waiting.
+        timeout: The seconds for which a worker may keep the others waiting. By default, 300.
         use_tqdm: Shows a progress bar.
         precision: "bf16" or "fp16" mix that into the models' forward passes.
         scheduler_step_freq: "batch", "epoch" or, for `update_scheduler`, "manual". By default it is each epoch, with a
@@ -138,7 +141,6 @@ class StepTrainer(BaseTrainer):
         controller = self._driver.controller
         self._journal = Journal()
         self.history: list[Metrics] = []
-        """The history holds what each call of `train` returned."""
         self._cleanup = contextlib.ExitStack()
         self._end = weakref.finalize(self, _end, self._cleanup, os.getpid())
         try:
@@ -243,6 +245,7 @@ class StepTrainer(BaseTrainer):
         return copy.deepcopy(self._journal.state or {})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Gives all workers the state that `state_dict` returned."""
         if not isinstance(state_dict, Mapping) or not all(key in state_dict for key in _STATE_KEYS):
             raise InputError("the state is not one that a StepTrainer's state_dict or save gave.")
         self._call_and_record("load_state", (state_dict,), is_repeatable=False)

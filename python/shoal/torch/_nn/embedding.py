@@ -50,10 +50,10 @@ def look_up(
 class Embedding(nn.Module):
     """A table of vectors that needs no size: it grows as ids appear, and any 64-bit integer is an id.
 
-    It has its own optimizer, which updates only the rows that a batch touched. Under a trainer all
-    workers share one copy. In a plain loop, the gradients of a backward pass are applied before the next lookup. It
-    does not learn in eval mode or after `requires_grad_(False)`. In eval mode, an id that training never saw gives
-    zeros. Its state dict has `ids` and `weight`.
+    It is called with a tensor of `ids`. It has its own optimizer, which updates only the rows that a batch touched.
+    Under a trainer all workers share one copy. In a plain loop, the gradients of a backward pass are applied before the
+    next lookup. It does not learn in eval mode or after `requires_grad_(False)`. In eval mode, an id that training
+    never saw gives zeros. Its state dict has `ids` and `weight`.
 
     Args:
         embedding_dim: The size of a vector.
@@ -162,7 +162,9 @@ class Embedding(nn.Module):
 
 
 class EmbeddingBag(Embedding):
-    """An `Embedding` that pools bags of ids. It is called as `nn.EmbeddingBag` is.
+    """An `Embedding` that pools bags of ids.
+
+    It is called with `ids`, `offsets` and `per_sample_weights`, as `nn.EmbeddingBag` is.
 
     Args:
         mode: "sum", "mean" or "max".

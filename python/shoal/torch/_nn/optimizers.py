@@ -54,7 +54,7 @@ class _RowOptimizer(Optimizer):
 
 
 class FTRL(_RowOptimizer):
-    """FTRL-Proximal (McMahan et al., 2013), going on from the weights that it is given.
+    """FTRL-Proximal (McMahan et al., 2013) as a PyTorch optimizer, which goes on from the weights that it is given.
 
     Args:
         lr: The paper's alpha, under either name.
@@ -80,7 +80,7 @@ class FTRL(_RowOptimizer):
 
 
 class RowWiseAdagrad(_RowOptimizer):
-    """Adagrad with one sum for each row: that of the mean square of its gradients.
+    """A PyTorch optimizer that is Adagrad with one sum for each row: that of the mean square of its gradients.
 
     Args:
         settings: `eps`, `initial_accumulator_value` and `weight_decay`.

@@ -49,13 +49,20 @@ class _Structure:
 class Twin(nn.Module):
     """A model of `shoal.model.ctr` in PyTorch, with the same arguments and parameter names: a base for your changes.
 
-    `forward(dense, keys)` gives predictions with a column for each label, or for each class of a multi-class one.
-    `logits` gives what comes before the sigmoid or the softmax. `table` maps keys to an embedding, followed by linear
-    weights if the model has a wide part. It is a `shoal.torch.Embedding`, or plain PyTorch in the twin of a trained
-    model. If the columns differ in width, it is a list with a table for each width.
-
-    With `statistics` or `knots`, `dense` has those inputs after the dense columns. A `NeuralNetTrainer` and a model's
+    `forward(dense, keys)` gives predictions with a column for each label, or for each class of a multi-class one. With
+    `statistics` or `knots`, `dense` has those inputs after the dense columns. A `NeuralNetTrainer` and a model's
     `to_tensors` add them.
+
+    Attributes:
+        table: It maps keys to an embedding, followed by linear weights if the model has a wide part. It is a
+            `shoal.torch.Embedding`, or plain PyTorch in the twin of a trained model. If the columns differ in width, it
+            is a list with a table for each width, narrowest first.
+        activation, dropout: The modules that follow each hidden layer.
+        label_scale: The mean and the deviation by which a regression's labels are standardized, or a list with each
+            label's.
+
+    Args:
+        num_classes: The number of classes of a multi-class label, or a list for several.
     """
 
     _kind: ClassVar[type[Builtin]]
@@ -65,7 +72,6 @@ class Twin(nn.Module):
     _statistics: tuple[str, ...] = ()
     table: nn.Module
     label_scale: Any = (0.0, 1.0)
-    """The mean and the deviation by which a regression's labels are standardized, or a list with each label's."""
 
     def __init__(self, *args: Any, num_classes: int | Sequence[int] | None = None, **kwargs: Any) -> None:
         super().__init__()
@@ -80,6 +86,7 @@ class Twin(nn.Module):
         self._build(options, _new_structure(model._features(), options, _labels(options.task, num_classes)), model.seed)
 
     def logits(self, dense: Tensor, keys: Tensor) -> Tensor:
+        """Returns what comes before the sigmoid, the softmax or a regression's scale, but after any calibration."""
         nodes, layout = self._structure.nodes, self._structure.layout
         # Under tracing, the size is no integer.
         if isinstance(count := keys.shape[-1], int) and count != sum(layout.slots):
@@ -221,15 +228,14 @@ def _labels(task: str, num_classes: int | Sequence[int] | None) -> list[tuple[st
 def _class_of(kind: type[Builtin]) -> type[Twin]:
     """Makes the twin of a built-in model's class."""
     name, signature = kind.__name__, inspect.signature(kind.__init__)
-    summary, _, arguments = str(kind.__doc__).partition("\n\n")
+    summary, _, arguments = str(kind.__doc__).partition("\n\nArgs:")
 
     def init(self: Twin, *args: Any, **kwargs: Any) -> None:
         super(twin, self).__init__(*args, **kwargs)
 
     num_classes = inspect.signature(Twin).parameters["num_classes"]
     vars(init)["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), num_classes])
-    docstring = f"{summary}\n\nThis PyTorch module takes the arguments of `shoal.model.ctr.{name}`.\n\n{arguments}"
-    docstring += "\n    num_classes: For a multiclass label, or a list for several."
+    docstring = f"{summary}\n\n{inspect.getdoc(Twin)}{arguments}"
     twin: Any = type(
         name, (Twin,), {"__init__": init, "__doc__": docstring, "__module__": "shoal.torch", "_kind": kind}
     )
