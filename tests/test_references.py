@@ -42,7 +42,7 @@ def test_the_python_page_is_what_the_docstrings_give_and_none_is_missing():
 
 
 def test_the_python_page_has_the_public_names_and_the_keys_of_dataset_options():
-    documented = names_in_code((DOCS / "python.md").read_text())
+    documented = names_in_code((DOCS / "python.md").read_text().replace("```", "`"))
     assert {*shoal.__all__, *shoal.model.ctr.__all__, *shoal.train.__all__} - documented == set()
     assert set(DATASET_OPTIONS) - documented - names_in_options_page(2) == set()
 

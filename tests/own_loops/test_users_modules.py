@@ -125,6 +125,35 @@ def test_batch_norm_passes_a_last_batch_of_one_row(front_end, rows):
     assert (flat(model).isfinite().all(), model[0].num_batches_tracked) == (True, 4)
 
 
+class Penalized(nn.Linear):
+    """Only its own losses move `decayed` and `auxiliary`, by a gradient that is their value."""
+
+    def __init__(self):
+        super().__init__(3, 1)
+        self.decayed, self.auxiliary = nn.Parameter(torch.ones(())), nn.Parameter(torch.ones(()))
+
+    @property
+    def aux_loss(self):
+        return self.auxiliary.square() / 2
+
+    def get_regularization_loss(self):
+        return self.decayed.square() / 2
+
+
+def test_the_estimator_adds_a_modules_penalty_and_its_auxiliary_loss():
+    model = with_estimator(Penalized, 16, 8)
+    assert [model.decayed.item(), model.auxiliary.item()] == pytest.approx([0.95**4] * 2)
+
+
+def test_the_estimator_keeps_the_penalty_of_a_module_that_it_captures():
+    class Decaying(nn.Linear):
+        def get_regularization_loss(self):
+            return self.weight.square().sum()
+
+    plain, captured = (with_estimator(lambda: Decaying(3, 1), 16, 16, compile=each) for each in (False, True))
+    assert flat(captured).tolist() == pytest.approx(flat(plain).tolist(), abs=1e-5)
+
+
 def test_the_estimator_predicts_one_row():
     net = NeuralNetRegressor(nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 1)), verbose=False).fit(*line(17))
     assert net.predict(np.ones((1, 3))).shape == (1,)

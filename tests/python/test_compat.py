@@ -82,6 +82,16 @@ def test_a_ray_that_cannot_be_kept_on_loopback_is_refused_and_left_unpatched(mon
     assert ray._private.services.start_api_server is start_api_server
 
 
+def test_each_of_rays_iterators_over_a_split_counts_as_a_shard():
+    pytest.importorskip("ray.data")
+    from ray.data._internal.iterator import iterator_impl, push_split_iterator, stream_split_iterator
+
+    from shoal._compat.ray import is_shard
+
+    splits = [stream_split_iterator.StreamSplitDataIterator, push_split_iterator.PushBasedDataIterator]
+    assert [is_shard(object.__new__(kind)) for kind in (*splits, iterator_impl.DataIteratorImpl)] == [True, True, False]
+
+
 def test_a_skorch_that_keeps_its_modules_elsewhere_is_refused(monkeypatch):
     monkeypatch.setitem(sys.modules, "skorch", types.SimpleNamespace(__version__="9.0"))
     with pytest.raises(shoal.ResourceError, match=r"skorch that version 9\.0 lacks.*_modules"):

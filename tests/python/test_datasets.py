@@ -132,12 +132,13 @@ def test_the_dummy_trainer_reports_each_workers_reading(capsys):
     assert "median wait" in capsys.readouterr().out
 
 
-def test_unsplit_each_dummy_worker_reads_all_rows():
+@pytest.mark.parametrize("scaling", [{"num_workers": 2}, shoal.ScalingConfig(2)], ids=["dict", "class"])
+def test_unsplit_each_dummy_worker_reads_all_rows(scaling):
     rows = shoal.data.range_tensor(7, (80, 80, 4))
     report = shoal.DummyTrainer(
         {"train": rows},
         runtime_seconds=0.01,
-        scaling_config={"num_workers": 2},
+        scaling_config=scaling,
         dataset_config=DataConfig(datasets_no_split="all"),
         verbose=False,
     ).fit()

@@ -217,6 +217,14 @@ def test_a_penalty_on_what_forward_computed_is_refused():
         make_trainer(Active, compile=True, **SGD).run()
 
 
+def test_sparse_adam_is_the_engines_adam_for_captured_tables():
+    first, second = (
+        make_trainer(Net, compile=True, sparse_optimizer=optimizer, epochs=1).run().model.to_torch()
+        for optimizer in (torch.optim.SparseAdam, torch.optim.Adam)
+    )
+    assert_same_weights(first, second, 0)
+
+
 def test_auto_takes_a_sparse_optimizer_and_says_if_pytorch_passes_it_over():
     arguments = {"compile": "auto", "sparse_optimizer": "adagrad"}
     assert "captured" in repr(make_trainer(Net, **arguments).run().model)
