@@ -35,8 +35,8 @@ include(cmake/Dependencies.cmake)
 include(cmake/Unity.cmake)
 
 # The layers, lowest first. Each includes only those before it.
-set(SHOAL_LAYERS base graph options kernels operators data files optim embedding prepare model state device comm
-                 server strategy train recommend serving cluster api tune report)
+set(SHOAL_LAYERS base graph options kernels operators data files optim embedding prepare model metrics state
+                 device predict comm server strategy train recommend serving cluster api tune report)
 list(TRANSFORM SHOAL_LAYERS REPLACE "(.+)" "src/\\1/*.cpp" OUTPUT_VARIABLE engine_patterns)
 file(GLOB engine_sources CONFIGURE_DEPENDS ${engine_patterns})
 if(SHOAL_POSIX)

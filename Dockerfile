@@ -1,4 +1,4 @@
-# An image with the command `shoal` and the Python package, for CPUs. docs/platforms.md says that it is untested.
+# An image with the command `shoal` and the Python package, for CPUs. docs/reference/platforms.md says that it is untested.
 FROM debian:12-slim AS build
 WORKDIR /source
 COPY scripts/system-packages scripts/

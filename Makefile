@@ -4,6 +4,7 @@ PYTHON ?= python3
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 FUZZ_SECONDS ?= 600
+SHOAL_DATA ?= ../shared/data
 GPU_PYTHON ?= 3.12
 POSIX ?= $(if $(filter Linux,$(shell uname)),OFF,ON)
 BIN := .venv/bin
@@ -23,20 +24,18 @@ build: build/arrow ## Build the command, at build/shoal, and the C++ library
 	@test -f build/build.ninja || cmake --preset release
 	cmake --build build -j $(JOBS) --target shoal_cli shoal
 
-demo: build ## Train on generated rows, then predict and evaluate
-	@rm -rf build/demo && mkdir -p build/demo
-	@echo "The demo's rows are generated, not real clicks."
-	build/shoal synth --rows 300000 --out build/demo/clicks.csv
-	build/shoal synth --rows 20000 --seed 1 --out build/demo/new.csv
-	build/shoal train build/demo/clicks.csv --workers 2 --out build/demo/run
-	build/shoal predict build/demo/run build/demo/new.csv --out build/demo/scores.csv
-	build/shoal evaluate build/demo/run build/demo/new.csv
+demo: build ## Train, recommend, serve and report, on generated rows
+	@scripts/system-packages demo
+	@rm -rf build/demo
+	@examples/demo.sh build/shoal build/demo
 
 python: configure-all ## Make `import shoal` work in .venv, from this checkout
 	cmake --build build -j $(JOBS) --target shoal_cli core_stub
 
-docs: python ## Generate docs/options.md from the option table
-	$(BIN)/python scripts/option-reference >docs/options.md
+docs: python ## Generate the reference pages, and build the manual as a site in build/site
+	$(BIN)/python scripts/option-reference >docs/reference/options.md
+	$(BIN)/python scripts/python-reference >docs/reference/python.md
+	$(BIN)/mkdocs build
 
 check: configure-all ## Build, lint the files that differ from BASE (HEAD), and run the quick tests
 	@scripts/system-packages lint
@@ -118,9 +117,10 @@ format: .venv/ready ## Format all code
 	@clang-format -i $(CPP_FILES)
 	$(BIN)/ruff format
 
-bench: python .venv/torchrec .venv/peers ## Measure Shoal beside its peers, into a folder of build/bench for this CPU; BENCH_FLAGS=--help says more
+bench: python .venv/torchrec .venv/peers ## Measure Shoal's speed and accuracy beside its peers, into a folder of build/bench for this CPU; BENCH_FLAGS=--help says more
 	cmake --build build -j $(JOBS) --target matrix_bound
 	$(BIN)/python bench/side_by_side.py $(BENCH_FLAGS)
+	$(if $(BENCH_FLAGS),,$(if $(wildcard $(SHOAL_DATA)),$(BIN)/python bench/accuracy.py --parts trees,@echo "Accuracy is left out: name the real data sets in SHOAL_DATA."))
 
 bench-thresholds: configure-all ## Measure which matrix kernels suit this CPU
 	cmake --build build -j $(JOBS) --target thresholds

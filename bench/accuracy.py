@@ -21,9 +21,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from accuracy_chart import draw
 from accuracy_sets import SETS, Splits, split
 from boosted_trees import PEERS, THREADS, cpu_seconds, measure, result_of
-from harness import SHOAL, describe_machine, output_of, pin_to_two_cores, print_table
+from harness import SHOAL, describe_machine, folder_for_cpu, output_of, pin_to_two_cores, print_table
 from network import isolate
 from real_sets import FOLDER
 
@@ -36,6 +37,9 @@ class Settings:
     seeds: range
     rows: str
     """The rows that are scored: "test", or "valid" while rules are being chosen."""
+
+    def caption(self) -> str:
+        return f"Two cores of {describe_machine()}, on the {self.rows} rows, with means of {len(self.seeds)} seeds."
 
 
 def shoal_json(*words: object) -> dict[str, Any]:
@@ -96,6 +100,10 @@ def trees(settings: Settings) -> None:
     table("Log loss", "logloss", ".4f", "Over the better", lambda shoal, peers: shoal / min(peers))
     table("AUC", "auc", ".4f", "Less the better", lambda shoal, peers: shoal - max(peers))
     table("CPU seconds", "seconds", ".2f", "Over CatBoost", lambda shoal, peers: shoal / peers[0])
+    by_set = {name: {"Shoal": own[name], **{PEERS[peer]: sides[peer][name] for peer in PEERS}} for name in own}
+    chart = folder_for_cpu(SHOAL.with_name("bench")) / "accuracy.svg"
+    chart.write_text(draw(by_set, f"No tuning on any side. {settings.caption()}"))
+    print(f"\nThe chart is {chart}.")
 
 
 def without(flags: str, idea: str) -> list[str]:
@@ -203,10 +211,11 @@ def main() -> None:
         parser.error(f"{FOLDER} is missing. Name the folder of the real data sets in SHOAL_DATA.")
     isolate()
     pin_to_two_cores()
-    print(f"Two cores of {describe_machine()}, on the {args.rows} rows, with means of {args.seeds} seeds.", flush=True)
+    settings = Settings(args.sets, range(args.seeds), args.rows)
+    print(settings.caption(), flush=True)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for name in args.parts:
-            parts[name](Settings(args.sets, range(args.seeds), args.rows))
+            parts[name](settings)
 
 
 if __name__ == "__main__":

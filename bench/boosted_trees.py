@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from accuracy_sets import Splits
 from harness import SHOAL, describe_machine
 
-PEERS = ("catboost", "lightgbm")
+PEERS = {"catboost": "CatBoost", "lightgbm": "LightGBM"}
 THREADS = 2
 KEPT = SHOAL.parent / "bench" / "boosted-trees.json"
 

@@ -1,4 +1,4 @@
-"""Captures the models of DeepCTR-Torch, Torch-RecHub and FuxiCTR, and prints the table of docs/capture.md.
+"""Captures the models of DeepCTR-Torch, Torch-RecHub and FuxiCTR, and prints the table of docs/guides/capture.md.
 
 Each model trains with Adam on two cores, on rows of Criteo's shape: in the engine, and in a plain loop of PyTorch with
 its fused Adam and with batches that are ready in memory. The part `deepfm` sets DeepCTR-Torch's DeepFM beside the

@@ -16,11 +16,14 @@ text { font: 12px -apple-system, "Segoe UI", Helvetica, Arial, sans-serif; fill:
 .card { fill: #fff; stroke: #d1d9e0 }
 .own { fill: #0b74c4 }
 .other { fill: #b4bec8 }
+.third { fill: #d9771a }
+.middle { text-anchor: middle }
+.end { text-anchor: end }
 line { stroke: #e9edf1 }
 """
 
 
-def _text(x: float, y: float, words: str, classes: str = "") -> str:
+def text(x: float, y: float, words: str, classes: str = "") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" class="{classes}">{escape(words)}</text>'
 
 
@@ -37,8 +40,8 @@ def _row(row: Row, y: int) -> list[str]:
     title, *details = row.measure.title.replace("`", "").split(", ")
     details = [f"{each} DeepFM" for each in details] + ([] if row.measure.unit == RATE else ["less is better"])
     labels = [
-        _text(MARGIN, y + (21 if details else 28), title, "measure"),
-        _text(MARGIN, y + 36, ", ".join(details), "quiet"),
+        text(MARGIN, y + (21 if details else 28), title, "measure"),
+        text(MARGIN, y + 36, ", ".join(details), "quiet"),
     ]
     right = WIDTH - MARGIN
     return [
@@ -46,22 +49,25 @@ def _row(row: Row, y: int) -> list[str]:
         *labels,
         _bar(row, y + 9, "own", row.own_name, row.own),
         _bar(row, y + 11 + BAR_HEIGHT, "other", row.other_name, row.other),
-        _text(right, y + 22, row.ratio_text(), "ratio own"),
-        _text(right, y + 37, row.range_text(), "range quiet"),
+        text(right, y + 22, row.ratio_text(), "ratio own"),
+        text(right, y + 37, row.range_text(), "range quiet"),
     ]
 
 
-def draw(figures: Figures) -> str:
-    table, heading = rows(figures), "Shoal beside its fastest peers"
-    height = TOP + ROW_HEIGHT * len(table) + 10
-    lines = [
+def picture(heading: str, caption: str, height: int, lines: list[str]) -> str:
+    """Returns a whole SVG file, with the `lines` under its heading."""
+    start = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}">',
         f"<title>{heading}</title>",
         f"<style>{_STYLE}</style>",
         f'<rect x="0.5" y="0.5" width="{WIDTH - 1}" height="{height - 1}" rx="8" class="card"/>',
-        _text(MARGIN, 36, heading, "heading"),
-        _text(MARGIN, 57, figures.caption(), "quiet"),
-        *(line for i, row in enumerate(table) for line in _row(row, TOP + i * ROW_HEIGHT)),
-        "</svg>\n",
+        text(MARGIN, 36, heading, "heading"),
+        text(MARGIN, 57, caption, "quiet"),
     ]
-    return "\n".join(lines)
+    return "\n".join([*start, *lines, "</svg>\n"])
+
+
+def draw(figures: Figures) -> str:
+    table = rows(figures)
+    lines = [line for i, row in enumerate(table) for line in _row(row, TOP + i * ROW_HEIGHT)]
+    return picture("Shoal beside its fastest peers", figures.caption(), TOP + ROW_HEIGHT * len(table) + 10, lines)

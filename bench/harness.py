@@ -77,6 +77,13 @@ def describe_machine() -> str:
     return f"{info['model name']} (family {info['cpu family']}, model {info['model']}, {simd})"
 
 
+def folder_for_cpu(parent: Path) -> Path:
+    """Makes the folder that gets this CPU's figures."""
+    folder = parent.resolve() / re.sub(r"\W+", "-", describe_machine().lower()).strip("-")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def pin_to_two_cores() -> None:
     cores = sorted(os.sched_getaffinity(0))[:2]
     if len(cores) < 2:

@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import math
 import os
-import re
 import sys
 import tempfile
 import time
@@ -23,6 +22,7 @@ from harness import (
     WORKERS,
     cpu_precisions,
     describe_machine,
+    folder_for_cpu,
     one_epoch,
     output_of,
     pin_to_two_cores,
@@ -193,8 +193,7 @@ def main() -> None:
     if can_make_hosts():
         isolate()
 
-    out = args.out.resolve() / re.sub(r"\W+", "-", describe_machine().lower()).strip("-")
-    out.mkdir(parents=True, exist_ok=True)
+    out = folder_for_cpu(args.out)
     figures = Figures(describe_machine(), _versions(), args.rounds or (1 if args.smoke else 3), args.smoke)
     parts = Parts(args.smoke, figures.notes)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

@@ -20,6 +20,11 @@ REAL_DATA = ROOT.parent / "shared" / "data"
 
 needs_real_data = pytest.mark.skipif(not REAL_DATA.is_dir(), reason="the real data sets are not beside the checkout")
 needs_hosts = pytest.mark.skipif(not can_make_hosts(), reason="only root can make network namespaces")
+_BUILD_SETTINGS = SHOAL.parent / "CMakeCache.txt"
+needs_linux_calls = pytest.mark.skipif(
+    _BUILD_SETTINGS.exists() and "SHOAL_POSIX:BOOL=ON" in _BUILD_SETTINGS.read_text(),
+    reason="this build makes none of Linux's own system calls",
+)
 
 TORCHRUN = (sys.executable, "-m", "torch.distributed.run")
 TWENTY_SGD_STEPS = ("--optimizer", "sgd", "--sparse-optimizer", "sgd", "--max-steps", 20)

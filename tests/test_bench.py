@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+import accuracy_chart
 from chart import draw
 from figures import BOUND, ONE_THREAD, TWO_WORKERS, Figures, markdown, rows
 from turns import Contender, measure, take_turns
@@ -79,6 +80,17 @@ def test_the_charts_bars_are_in_proportion_and_it_gives_the_ranges():
     ratios = [float(a.get("width")) / float(b.get("width")) for a, b in zip(own, other, strict=True)]
     assert ratios == pytest.approx([3, 300 / 320, 1.75], rel=0.01)
     assert f"2.90{TIMES} to 9.00{TIMES}" in picture.itertext()
+
+
+def test_the_accuracy_chart_has_time_on_a_logarithmic_axis_and_a_lower_loss_lower():
+    figures = {"Shoal": (0.4, 1), "A": (0.5, 100), "<B>": (0.8, 10)}
+    results = {name: {"logloss": loss, "seconds": seconds} for name, (loss, seconds) in figures.items()}
+    picture = ElementTree.fromstring(accuracy_chart.draw({"a set": results}, "A caption"))
+    xs, ys = ([float(dot.get(axis)) for dot in picture.findall("{*}circle")[3:]] for axis in ("cx", "cy"))
+    assert (xs[2] - xs[0]) / (xs[1] - xs[0]) == pytest.approx(0.5, abs=0.01)
+    assert (ys[0] - ys[1]) / (ys[0] - ys[2]) == pytest.approx(0.25, abs=0.01)
+    assert ys[0] > ys[1]
+    assert {"<B>", "0.400", "0.800"} <= set(picture.itertext())
 
 
 def test_contenders_alternate_and_only_a_peers_far_slower_settings_drop_out():

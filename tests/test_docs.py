@@ -12,7 +12,7 @@ import pytest
 
 from support import ROOT, SHOAL
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # On import, DeepCTR-Torch asks its registry for a newer version, from a thread. Neither may happen here.
 QUIET_DEEPCTR = """
 from unittest import mock
@@ -32,33 +32,63 @@ def anchors(page):
 
 
 def shell_examples(page):
-    return [block for block in blocks(page, "sh") if block.startswith(("shoal ", "build/shoal ", "printf "))]
+    return [
+        block
+        for block in blocks(page, "sh")
+        if block.startswith(("shoal ", "build/shoal ", "printf ", "head ", "curl ", "kill "))
+    ]
 
 
-@pytest.mark.parametrize("page", list(filter(shell_examples, PAGES)), ids=lambda page: page.name)
-def test_the_commands_on_a_page_run_in_order(page):
+def run_commands(page):
     Path("build").symlink_to(SHOAL.parent)
     host_build = {"SHOAL_CUDA_PLUGIN": "libshoal_cuda_host.so"}
     path = f"{SHOAL.parent}:{os.environ['PATH']}"
     subprocess.run(["sh", "-ec", "".join(shell_examples(page))], env={"PATH": path} | host_build, check=True)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_the_python_on_a_page_runs_in_order(page):
-    code = "".join(blocks(page, "python"))
-    subprocess.run([sys.executable, "-c", QUIET_DEEPCTR * ("deepctr_torch" in code) + code], check=True)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if shell_examples(page) or blocks(page, "python")],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
+def test_the_commands_on_a_page_and_then_its_python_run_in_one_folder(page):
+    run_commands(page)
+    if code := "".join(blocks(page, "python")):
+        subprocess.run([sys.executable, "-c", QUIET_DEEPCTR * ("deepctr_torch" in code) + code], check=True)
 
 
-def test_the_readme_shows_the_example_as_it_is():
-    assert blocks(ROOT / "README.md", "python") == [(ROOT / "examples" / "python" / "deepfm.py").read_text()]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_and_paths_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / name if name else page
         assert target.exists()
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+    paths = re.findall(r"`((?:bench|examples|include|python|scripts|src|tests)/[\w./-]+)`", page.read_text())
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_the_site_builds_without_a_warning_and_fetches_nothing(tmp_path):
+    words = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path / "site"]
+    built = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
+    assert (built.returncode, "warning" in built.stderr.lower()) == (0, False), built.stderr
+    page = Path("site/reference/data.html").read_text()
+    assert "<code>Action|Comedy</code>" in page
+    assert not re.search(r'<(script|link|img)[^>]*(src|href)="(https?:)?//', page)
+
+
+def test_the_usual_errors_are_in_the_code():
+    sources = [*(ROOT / "src").glob("*/*.cpp"), *(ROOT / "python").rglob("*.py")]
+    code = re.sub(r'"\s*f?"', "", "".join(path.read_text() for path in sources))
+    phrases = re.findall(r"^\| `([^`]+)` \|", (ROOT / "docs/reference/errors.md").read_text(), re.MULTILINE)
+    assert len(phrases) > 20
+    assert [phrase for phrase in phrases if phrase not in code] == []
+
+
+def test_the_demo_runs():
+    done = subprocess.run([ROOT / "examples" / "demo.sh", SHOAL, "demo"], capture_output=True, text=True, check=True)
+    assert "generated" in done.stdout.splitlines()[0]
+    assert re.search(r'"predictions":\[\{"prediction_click":0\.\d+', done.stdout)
+    assert "Importance of the columns" in Path("demo/report.html").read_text()
 
 
 def test_the_cpp_example_builds_against_the_installed_package(tmp_path):
@@ -76,7 +106,7 @@ def test_the_cpp_example_builds_against_the_installed_package(tmp_path):
 
 
 def test_includes_keep_to_the_layers_of_the_architecture_page():
-    engine = (ROOT / "docs" / "architecture.md").read_text().partition("## The package")[0]
+    engine = (ROOT / "docs/concepts/architecture.md").read_text().partition("## The package")[0]
     layers = re.findall(r"^\| `(\w+)` \|", engine, re.MULTILINE)
     assert sorted(layers) == sorted(folder.name for folder in (ROOT / "src").iterdir())
     for path in (ROOT / "src").glob("*/*"):

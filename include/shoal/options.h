@@ -159,7 +159,7 @@ struct Resources {
   std::optional<int> threads{};
 };
 
-/// How one part of a model is kept in step. docs/strategies.md helps to choose.
+/// How one part of a model is kept in step. docs/concepts/strategies.md helps to choose.
 enum class Strategy {
   kAllReduce,  ///< Each host has a copy, and all apply the same summed gradients.
   kSharded,    ///< For tables: each worker owns some of the rows.
@@ -357,8 +357,9 @@ struct InspectOptions {
 /// Says how many click rows `synth` generates, of which kind, and where it writes them.
 struct SynthOptions {
   std::int64_t rows = 0;
-  std::string workload = "small";  ///< "small" or "standard": up to 100,000 or 1,000,000 ids in a column.
-  std::uint64_t seed = 0;          ///< Picks the rows. The planted signal is the same for every seed.
+  /// "small" and "standard" have up to 100,000 or 1,000,000 ids in a column. "shop" is three files in the folder `out`.
+  std::string workload = "small";
+  std::uint64_t seed = 0;  ///< Picks the rows. The planted signal is the same for every seed.
   std::string out{};
 };
 

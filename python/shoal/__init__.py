@@ -1,4 +1,4 @@
-"""Instant distributed training of click-through-rate models. `TorchTrainer` and `StepTrainer` need PyTorch.
+"""Instant distributed training for recommendation models. `TorchTrainer` and `StepTrainer` need PyTorch.
 
 The public API is what `__all__` names, here and in each module whose name has no leading underscore. Importing this
 package is quick, and loads neither NumPy nor PyTorch, because the parts that need PyTorch or start worker groups are

@@ -1,4 +1,4 @@
-"""An optimizer for each part of a model, a sum of losses, and the rules that PyTorch lacks. Only those need PyTorch.
+"""An optimizer for each part of a model, a sum of losses, and two optimizers for PyTorch, which alone need it.
 
 For a built-in model, the names "ftrl" and "rowwise-adagrad" do without `FTRL` and `RowWiseAdagrad`.
 """

@@ -116,7 +116,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             with a warning for a scheduler that is made for steps, such as `OneCycleLR`.
         sparse_optimizer, sparse_optimizer_args: For a built-in model's table, or the `nn.Embedding` weights that a
             strategy moves. By default, `optimizer`, or Adagrad for a built-in model if none is given. With only
-            `sparse_optimizer_args`, moved tables get Adagrad unless `optimizer` is one that can update them.
+            `sparse_optimizer_args`, moved tables get Adagrad.
         vectors: For some columns of a built-in model, the embeddings to start from: a file, or `(ids, matrix)`.
         seed: For the order of the rows, the split, dropout and the first weights of a class. By default it is the
             built-in model's, or 0. A module's run has its own random generators, so `torch.manual_seed` does not reach

@@ -17,16 +17,14 @@
 namespace shoal {
 
 void announce_choice(const AutoChoice& choice, bool is_resumed, const Context& context) {
-  for (std::size_t i = 0; !is_resumed && i < choice.trials.size(); ++i) {
-    const auto& [line, loss] = choice.trials[i];
-    FlagValues own = parse_flags(line);
-    std::erase_if(own, [&](const auto& flag) {
-      return std::ranges::all_of(
-          choice.trials, [&](const AutoTrial& each) { return std::ranges::count(parse_flags(each.flags), flag) > 0; });
-    });
+  std::vector<std::string> lines(is_resumed ? 0 : choice.trials.size());
+  for (std::size_t i = 0; i < lines.size(); ++i) lines[i] = choice.trials[i].flags;
+  lines = without_common_flags(lines);
+  for (std::size_t i = 0; i < lines.size(); ++i) {
+    const std::optional<double>& loss = choice.trials[i].loss;
     inform(context, fmt::format("trial    on {}: {}{}{}", counted(choice.trial_rows, "row"),
-                                loss ? fmt::format("valid loss {:.4f}", *loss) : "failed", own.empty() ? "" : ", with ",
-                                format_flags(own)));
+                                loss ? fmt::format("valid loss {:.4f}", *loss) : "failed",
+                                lines[i].empty() ? "" : ", with ", lines[i]));
   }
   inform(context, fmt::format("auto     {}{}", is_resumed ? "resumed with " : "", printable(choice.flags)));
 }

@@ -146,4 +146,17 @@ FlagValues parse_flags(std::string_view line) {
   return flags;
 }
 
+std::vector<std::string> without_common_flags(const std::vector<std::string>& lines) {
+  std::vector<std::string> result;
+  for (const std::string& line : lines) {
+    FlagValues own = parse_flags(line);
+    std::erase_if(own, [&](const auto& flag) {
+      return std::ranges::all_of(
+          lines, [&](const std::string& each) { return std::ranges::count(parse_flags(each), flag) > 0; });
+    });
+    result.push_back(format_flags(own));
+  }
+  return result;
+}
+
 }  // namespace shoal

@@ -38,5 +38,7 @@ void apply_flags(const FlagValues& flags, TrainOptions& options);
 /// Convert flags to and from a line such as "--knots 64 --calibrate", which has them in the order of the help.
 std::string format_flags(const FlagValues& flags);
 FlagValues parse_flags(std::string_view line);
+/// Returns each of such lines without the flags that all of them have.
+std::vector<std::string> without_common_flags(const std::vector<std::string>& lines);
 
 }  // namespace shoal

@@ -1,25 +1,24 @@
 #include <fmt/compile.h>
 #include <fmt/format.h>
 
+#include "api/csv_output.h"
 #include "api/starting_point.h"
 #include "base/cpu.h"
 #include "base/messages.h"
 #include "base/report.h"
 #include "base/text.h"
 #include "cluster/placement.h"
-#include "files/csv_cell_writer.h"
 #include "files/file_source.h"
 #include "files/join_files.h"
-#include "files/output_file.h"
 #include "files/part_files.h"
 #include "model/model_folder.h"
 #include "model/model_options.h"
 #include "model/vectors.h"
+#include "predict/evaluation.h"
+#include "predict/row_predictor.h"
 #include "prepare/join_builder.h"
 #include "recommend/recommender.h"
 #include "shoal/shoal.h"
-#include "train/evaluation.h"
-#include "train/row_predictor.h"
 #include "train/run_folder.h"
 
 namespace shoal {
@@ -41,81 +40,6 @@ ScoringPlan plan_for_predictions(const PredictOptions& options) {
           .parts = static_cast<std::size_t>(options.parts)};
 }
 
-/// Writes a CSV file whose lines are collected in `text`. The file appears only on `commit`.
-struct CsvFile {
-  CsvFile(const std::string& out, const PredictOptions& options) : file(out), cells(options.verbatim) {}
-
-  void flush() {
-    file.encode(text);
-    file.write(text);
-    text.clear();
-  }
-
-  bool is_full() const { return text.size() > 1U << 20U; }
-
-  void commit(const Context& context) {
-    if (!text.empty()) flush();
-    file.commit();
-    cells.report(context);
-  }
-
-  OutputFile file;
-  CsvCellWriter cells;
-  std::string text;
-};
-
-/// Writes the columns of a model's predictions, after any that are kept.
-class PredictionWriter {
- public:
-  PredictionWriter(CsvFile& csv, const Heads& heads, const std::vector<std::string>& keep)
-      : csv_(csv), heads_(heads), kept_(keep.size()) {
-    // The header waits for the first block, so that a file with the wrong columns prints nothing.
-    for (const std::string& name : keep) add_cell(name);
-    const std::vector<std::string> names = output_names(heads);
-    for (const Head& head : heads) {
-      if (head.task == Task::kMulticlass) add_cell(head.column);
-      for (const std::string& name : std::span(names).subspan(head.first, head.width)) add_cell(name);
-    }
-    csv_.text.back() = '\n';
-  }
-
-  void write(const ScoredBlock& block) {
-    predictions_.assign(block.scores.begin(), block.scores.end());
-    to_predictions(heads_, predictions_);
-    auto cell = block.rows.texts.begin();
-    for (std::size_t at = 0; at < predictions_.size(); at += count_outputs(heads_)) {
-      for (std::size_t i = 0; i < kept_; ++i) add_cell(*cell++);
-      for (const Head& head : heads_) add_head(head, std::span(predictions_).subspan(at + head.first, head.width));
-      csv_.text.back() = '\n';
-      if (csv_.is_full()) csv_.flush();
-    }
-    if (!csv_.text.empty()) csv_.flush();
-  }
-
- private:
-  void add_cell(std::string_view text) {
-    csv_.cells.append(csv_.text, text);
-    csv_.text += ',';
-  }
-
-  void add_head(const Head& head, std::span<const float> values) {
-    if (head.task == Task::kMulticlass)
-      add_cell(std::isnan(values[0]) ? std::string_view() : head.classes[likeliest_class(values)]);
-    for (const float value : values)
-      fmt::format_to(std::back_inserter(csv_.text), FMT_COMPILE("{},"), std::isnan(value) ? NAN : value);
-  }
-
-  CsvFile& csv_;
-  const Heads& heads_;
-  std::size_t kept_;
-  std::vector<float> predictions_;
-};
-
-void check_is_no_input(const std::string& out, const FileSource& source) {
-  if (source.includes(out))
-    throw InputError(format_message("{--out}: {} is one of the files to read. Choose another name.", shown(out)));
-}
-
 /// Returns the model with the newer tables and the log that the options name. None of them may be the file `out`.
 std::shared_ptr<const FrozenModel> updated(const std::shared_ptr<const FrozenModel>& model,
                                            const PredictOptions& options, const Context& context,
@@ -127,8 +51,8 @@ std::shared_ptr<const FrozenModel> updated(const std::shared_ptr<const FrozenMod
                        : std::make_unique<FileSource>(options.history_from, options.text, context.cancelled);
   const std::vector<JoinSource> tables = open_joins(options.join, options.text, context.cancelled);
   if (out) {
-    if (log) check_is_no_input(*out, *log);
-    for (const JoinSource& table : tables) check_is_no_input(*out, dynamic_cast<const FileSource&>(*table.rows));
+    if (log) log->refuse_as_output(*out);
+    for (const JoinSource& table : tables) dynamic_cast<const FileSource&>(*table.rows).refuse_as_output(*out);
   }
   auto result = std::make_shared<FrozenModel>(*model);
   result->preprocessor.joins =
@@ -138,11 +62,12 @@ std::shared_ptr<const FrozenModel> updated(const std::shared_ptr<const FrozenMod
 }
 
 /// Works as `updated` does, except that if only the `other` model has joins, the options are for that one alone.
-std::shared_ptr<const FrozenModel> updated_for_comparison(const std::shared_ptr<const FrozenModel>& model,
-                                                          const FrozenModel& other, const PredictOptions& options,
-                                                          const Context& context) {
+std::shared_ptr<const FrozenModel> updated_beside(const std::shared_ptr<const FrozenModel>& model,
+                                                  const FrozenModel& other, const PredictOptions& options,
+                                                  const Context& context,
+                                                  const std::optional<std::string>& out = std::nullopt) {
   if (other.preprocessor.joins && !model->preprocessor.joins) return model;
-  return updated(model, options, context);
+  return updated(model, options, context, out);
 }
 
 /// Opens the files that the options name, and calls `use` with a `Recommender` of them. None may be the file `out`.
@@ -153,7 +78,7 @@ auto with_recommender(const std::shared_ptr<const FrozenModel>& model, const std
   check_part(options);
   const auto open = [&](const std::vector<std::string>& paths) {
     auto source = paths.empty() ? nullptr : std::make_unique<FileSource>(paths, options.text, context.cancelled);
-    if (source && out) check_is_no_input(*out, *source);
+    if (source && out) source->refuse_as_output(*out);
     return source;
   };
   if (std::ranges::count(users, "-") + std::ranges::count(options.items, "-") +
@@ -161,18 +86,17 @@ auto with_recommender(const std::shared_ptr<const FrozenModel>& model, const std
       1)
     throw InputError("standard input can be named only once.");
   const FileSource source(users, options.text, context.cancelled);
-  if (out) check_is_no_input(*out, source);
+  if (out) source.refuse_as_output(*out);
   const std::unique_ptr<FileSource> items = open(options.items);
   const std::unique_ptr<FileSource> exclude = open(options.exclude);
   RecommendSources sources{source, items.get(), exclude.get()};
-  std::shared_ptr<const FrozenModel> own = model;
   if (!options.rank_with.empty()) {
     const auto ranking = std::make_shared<const FrozenModel>(load_model(RunFolder::find_model(options.rank_with)));
     if (!ranking->preprocessor.stages.empty()) throw_needs_python(options.rank_with);
-    sources.rank_with = ranking->preprocessor.joins ? updated(ranking, options, context, out) : ranking;
+    sources.rank_with = updated_beside(ranking, *model, options, context, out);
   }
-  if (own->preprocessor.joins || !sources.rank_with || !sources.rank_with->preprocessor.joins)
-    own = updated(own, options, context, out);
+  const std::shared_ptr<const FrozenModel> own =
+      updated_beside(model, sources.rank_with ? *sources.rank_with : *model, options, context, out);
   Recommender recommender(own, sources, options, threads_for(options), context);
   return use(recommender);
 }
@@ -207,10 +131,10 @@ std::uint64_t Model::predict_to_csv(const std::vector<std::string>& data, const 
   ScoringPlan plan = plan_for_predictions(options);
   plan.texts = options.keep;
   const FileSource source(data, options.text);
-  check_is_no_input(out, source);
+  source.refuse_as_output(out);
   check_kept_columns(options.keep, frozen_->heads);
   const std::shared_ptr<const FrozenModel> model = updated(frozen_, options, context, out);
-  CsvFile csv(out, options);
+  CsvFile csv(out, options, context);
   PredictionWriter writer(csv, frozen_->heads, options.keep);
   const std::uint64_t rows = score_source(Predictor::of(*model, options, context), source, plan, context,
                                           [&](const ScoredBlock& block) { writer.write(block); });
@@ -243,10 +167,9 @@ Analysis Model::compare(const Model& other, const std::vector<std::string>& data
   for (const Model* each : {this, &other}) check_evaluation(*each->frozen_, options, true);
   const FileSource source(data, options.text);
   const std::size_t threads = threads_for(options);
-  const Baseline baseline(
-      Predictor::of(*updated_for_comparison(other.frozen_, *frozen_, options, context), options, context), source,
-      options, threads, context);
-  const std::shared_ptr<const FrozenModel> own = updated_for_comparison(frozen_, *other.frozen_, options, context);
+  const Baseline baseline(Predictor::of(*updated_beside(other.frozen_, *frozen_, options, context), options, context),
+                          source, options, threads, context);
+  const std::shared_ptr<const FrozenModel> own = updated_beside(frozen_, *other.frozen_, options, context);
   return analyze_source(Predictor::of(*own, options, context), source, options, threads, context, &baseline);
 }
 
@@ -267,10 +190,8 @@ std::vector<Recommendation> Model::recommend(const std::vector<std::string>& use
 
 std::uint64_t Model::recommend_to_csv(const std::vector<std::string>& users, const std::string& out,
                                       const PredictOptions& options, const Context& context) const {
-  if (lower(out).ends_with(".parquet"))
-    throw InputError(format_message("{--out}: the top items are written as CSV, so end {} in .csv.", shown(out)));
   return with_recommender(frozen_, users, options, context, out, [&](Recommender& recommender) {
-    CsvFile csv(out, options);
+    CsvFile csv(out, options, context);
     csv.text = "user,rank,item,score\n";
     const std::uint64_t count =
         recommender.recommend([&](const std::string& user, std::span<const kernels::Match> matches) {
@@ -329,14 +250,14 @@ std::uint64_t Model::export_vectors(const std::string& column, const std::string
   require_model_takes(frozen_->options.name, "--vectors");
   const Field field = field_with_ids(frozen_->schema, column, "--vectors");
   const auto source = data.empty() ? nullptr : std::make_unique<FileSource>(data, options.text);
-  if (source) check_is_no_input(out, *source);
+  if (source) source->refuse_as_output(out);
   const std::optional<Side> side = side_with_id(*frozen_, column);
   const std::size_t threads = threads_for(options);
   const std::shared_ptr<const Dictionary> ids = side ? nullptr : known_ids(*frozen_, source.get(), threads, context);
 
   const std::size_t dim =
       side ? Tower(*frozen_, *side).dim() : frozen_->network->graph().embedding_width(table_of(*frozen_, field));
-  CsvFile csv(out, options);
+  CsvFile csv(out, options, context);
   csv.text = "id";
   for (std::size_t i = 0; i < dim; ++i) csv.text += fmt::format(",v{}", i);
   csv.text += '\n';

@@ -115,7 +115,8 @@ void Run::save_after_failure(Trainable& trainable, bool may_checkpoint) {
   // A run that follows a stream has published its model already.
   if (stream_) {
     return try_to("the run's record", [&] {
-      if (!stream_rows_ || restart_state_->cost.steps == 0 || !RunFolder::has_followed(options_.out)) return;
+      if (!stream_rows_ || restart_state_->cost.steps == 0 || !RunFolder::may_be_unfinished_stream(options_.out))
+        return;
       complete_report();
       folder_->save_record(stored_settings(options_, setup_.is_builtin), report_, false);
       save_activity(options_.out, activity(), profile_files());

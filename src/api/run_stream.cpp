@@ -86,7 +86,7 @@ std::unique_ptr<Follower> Run::make_follower(const FrozenModel& blank, Exchange&
     // The checkpoints of a run that this one replaces do not suit the model that it is about to publish.
     const CheckpointFolder checkpoints(options_.out);
     checkpoints.remove_beyond(restart_state_->checkpointer.latest());
-    checkpoints.announce(options_.checkpoints.keep > 0);
+    checkpoints.mark_expected(options_.checkpoints.keep > 0);
   }
   const auto save_whole = [this, &trainable] {
     trainable.keep();

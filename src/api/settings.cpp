@@ -11,6 +11,7 @@
 #include "cluster/placement.h"
 #include "cluster/recovery.h"
 #include "files/file_source.h"
+#include "metrics/metric_keys.h"
 #include "model/model_options.h"
 #include "optim/schedule.h"
 #include "options/table.h"
@@ -18,7 +19,6 @@
 #include "prepare/training_data.h"
 #include "strategy/plan.h"
 #include "train/builtin_parts.h"
-#include "train/metric_keys.h"
 
 namespace shoal {
 namespace {

@@ -56,7 +56,8 @@ std::optional<Checkpoint> find_checkpoint(const TrainOptions& options, const Con
   if (options.resume || (resumes_in_place(options) && is_same(options.out, named))) {
     if (std::optional<Checkpoint> own = CheckpointFolder(options.out).latest(context, access)) return own;
     // A run that follows a stream publishes a model before its first checkpoint.
-    if (options.follow && CheckpointFolder(options.out).is_announced() && RunFolder::has_followed(options.out))
+    if (options.follow && CheckpointFolder(options.out).awaits_first_checkpoint() &&
+        RunFolder::may_be_unfinished_stream(options.out))
       return std::nullopt;
     if (RunFolder::holds_result(options.out)) {
       throw InputError(

@@ -68,6 +68,12 @@ class Hosts {
                      std::plus());
     return total;
   }
+  template <Plain T>
+  T sum(T own) const {
+    return sum(std::vector{own})[0];
+  }
+  /// Returns whether `holds` is true on any host.
+  bool any(bool holds) const { return count() > 1 ? sum(holds ? 1 : 0) > 0 : holds; }
 
   /// Returns the lists of all hosts, concatenated in the order of the hosts.
   template <Plain T>

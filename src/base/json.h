@@ -22,6 +22,12 @@ Json& add_key(Json& object, std::string key) {
   }
 }
 
+/// Returns JSON on one line. Bytes that are not UTF-8, as a user's text may have, are replaced.
+template <typename Json>
+std::string on_one_line(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
 /// Parses `text` as `nlohmann::json` or `nlohmann::ordered_json`. The numbers under `count_keys` must be whole. The
 /// library would cast a float to an integer without a check, so a float there becomes null, which it refuses.
 template <typename Json>

@@ -96,6 +96,12 @@ void allow_cores(const std::vector<int>& cores) {
   sched_setaffinity(0, sizeof set, &set);
 }
 
+std::uint64_t mapped_pages() {
+  std::uint64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages;
+  return pages;
+}
+
 void spare_address_space() {
   // Each thread would reserve 64 MiB for a heap of its own.
   mallopt(M_ARENA_MAX, 1);  // NOLINT(concurrency-mt-unsafe): it takes the heap's lock

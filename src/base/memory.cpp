@@ -31,9 +31,7 @@ std::uint64_t physical_memory() { return static_cast<std::uint64_t>(sysconf(_SC_
 std::optional<std::uint64_t> address_space_left() {
   const std::optional<std::uint64_t> limit = address_limit();
   if (!limit) return std::nullopt;
-  std::uint64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages;
-  return *limit - std::min(*limit, std::uint64_t{pages * page_size()});
+  return *limit - std::min(*limit, std::uint64_t{os::mapped_pages() * page_size()});
 }
 
 void adapt_to_address_limit() {

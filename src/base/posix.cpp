@@ -57,6 +57,8 @@ void sleep_on(const std::atomic<std::uint32_t>& word, std::uint32_t seen, double
 void wake_all(const std::atomic<std::uint32_t>& /*word*/) {}
 
 void end_with_parent(int parent) {
+  // The system continues a suspended process if its process group loses its last parent outside the group.
+  setpgid(0, 0);
   std::thread([parent] {
     while (getppid() == parent) std::this_thread::sleep_for(std::chrono::milliseconds(50));
     _exit(1);
@@ -88,6 +90,8 @@ std::vector<int> allowed_cores() {
 }
 
 void allow_cores(const std::vector<int>& /*cores*/) {}
+
+std::uint64_t mapped_pages() { return 0; }
 
 void spare_address_space() {}
 

@@ -10,7 +10,8 @@
 #include "base/range.h"
 
 // These functions are all that Shoal asks of the system beyond POSIX. The build takes them from base/linux.cpp, or from
-// base/posix.cpp, which does what it can without Linux. docs/platforms.md says what a user sees of the difference.
+// base/posix.cpp, which does what it can without Linux. docs/reference/platforms.md says what a user sees of the
+// difference.
 
 namespace shoal::os {
 
@@ -34,6 +35,8 @@ std::vector<int> allowed_cores();
 /// Sets the cores on which this thread, and all that it starts, may run. The system may grant fewer.
 void allow_cores(const std::vector<int>& cores);
 
+/// Returns how many pages of addresses this process has mapped, or 0 if that cannot be told.
+std::uint64_t mapped_pages();
 /// Keeps the C library from wasting address space, and from aborting when that runs out.
 void spare_address_space();
 /// Maps `bytes` of private memory that start with the contents of the mapping `old`, if there is one, and take its

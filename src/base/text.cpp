@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <charconv>
 #include <numeric>
 #include <utility>
 #include <vector>
 
 #include "base/utf8.h"
+#include "shoal/error.h"
 
 namespace shoal {
 namespace {
@@ -55,6 +57,17 @@ std::string in_quotes(std::string_view text) {
 }
 
 std::string in_hex(std::uint64_t number) { return fmt::format("{:016x}", number); }
+
+std::optional<std::uint64_t> parse_count(std::string_view text, int base) {
+  std::uint64_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count, base);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(count) : std::nullopt;
+}
+
+std::uint64_t from_hex(std::string_view text) {
+  if (const std::optional<std::uint64_t> number = parse_count(text, 16)) return *number;
+  throw InputError(fmt::format("a stored number is damaged: {} is not hexadecimal.", in_quotes(text)));
+}
 
 std::string with_commas(std::uint64_t number) { return fmt::format("{}", fmt::group_digits(number)); }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -16,6 +17,10 @@ std::string in_quotes(std::string_view text);
 std::string with_commas(std::uint64_t number);
 /// Formats a number as sixteen hexadecimal digits.
 std::string in_hex(std::uint64_t number);
+/// Parses a text that has only digits of that `base`. Returns nothing for any other, or if the number is too large.
+std::optional<std::uint64_t> parse_count(std::string_view text, int base = 10);
+/// Parses what `in_hex` gave. Any other text is an `InputError`.
+std::uint64_t from_hex(std::string_view text);
 /// Formats a count with its noun, as in "1 row" and "1,200 rows".
 std::string counted(std::uint64_t number, std::string_view noun);
 /// Formats a size, as in "1.5 GB".

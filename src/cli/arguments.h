@@ -38,6 +38,8 @@ struct TuneCommand {
 /// Asks for the HTML page of a run or a search: `shoal report`.
 struct ReportCommand {
   std::string folder;
+  std::vector<std::string> data;  ///< If there are labelled rows, the page has the model's metrics on them.
+  PredictOptions options;
   std::string out;
 };
 
@@ -47,8 +49,8 @@ struct ScoringCommand {
   std::vector<std::string> data;
   PredictOptions options;
   std::string out = "-";
-  bool is_part =
-      false;            ///< Whether `out` is a folder, in which the command writes only the part that the options name.
+  /// Whether `out` is a folder, in which the command writes only the part that the options name.
+  bool is_part = false;
   std::string cluster;  ///< If this is set, the Python package has each worker on Ray write one part.
   std::vector<std::string> worker_arguments;  ///< These are the arguments that those workers have in common.
 };

@@ -11,6 +11,8 @@
 #include "base/report.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "base/url.h"
+#include "base/utf8.h"
 #include "cli/arguments.h"
 #include "cli/console.h"
 #include "cli/exec_python.h"
@@ -21,6 +23,7 @@
 #include "cli/tune_command.h"
 #include "cluster/launch.h"
 #include "data/schema.h"
+#include "files/file_source.h"
 #include "files/part_files.h"
 #include "report/page.h"
 #include "shoal/shoal.h"
@@ -52,11 +55,21 @@ void execute(const TrainCommand& command, Console& console) {
 }
 
 void execute(const ReportCommand& command, Console& console) {
-  const std::string page = page_of_folder(command.folder);
+  const fs::path out = command.out.empty() ? fs::path(command.folder) / "report.html" : fs::path(command.out);
+  Json evaluation;
+  if (!command.data.empty()) {
+    for (const std::vector<std::string>* paths : {&command.data, &command.options.items, &command.options.exclude})
+      refuse_as_output(*paths, out);
+    const Model model = Model::load(command.folder);
+    PredictOptions options = command.options;
+    options.intervals = options.importance = !model.is_for_retrieval();
+    evaluation = to_json(model.analyze(command.data, options, console.context()));
+    for (const std::string& path : command.data) evaluation["data"].push_back(to_utf8(without_secrets(path)));
+  }
+  const std::string page = page_of_folder(command.folder, evaluation);
   if (command.out == "-") return console.print_result(page);
-  const fs::path path = command.out.empty() ? fs::path(command.folder) / "report.html" : fs::path(command.out);
-  write_file(path, page);
-  console.print(fmt::format("wrote {}", shown(path)));
+  write_file(out, page);
+  console.print(fmt::format("wrote {}", shown(out)));
 }
 
 /// Returns the file that the command writes, and makes the folder of a part.

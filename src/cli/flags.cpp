@@ -95,4 +95,21 @@ CLI::Option* Flags::declare(const Option& option, MemberPointer target) const {
   return declared;
 }
 
+Names without_flags(const Names& arguments, const std::set<std::string>& valued,
+                    const std::set<std::string>& switches) {
+  Names kept;
+  bool are_paths = false;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const std::string& word = arguments[i];
+    const std::string flag = word.substr(0, word.find('='));
+    are_paths |= word == "--";
+    if (!are_paths && valued.contains(flag)) {
+      i += flag == word ? 1 : 0;
+    } else if (are_paths || !switches.contains(word)) {
+      kept.push_back(word);
+    }
+  }
+  return kept;
+}
+
 }  // namespace shoal::cli

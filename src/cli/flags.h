@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <functional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -45,5 +46,8 @@ class Flags {
   CLI::App* command_;
   std::string heading_ = "Options";
 };
+
+/// Returns the arguments without the `switches`, and without the flags that are `valued` and their values.
+Names without_flags(const Names& arguments, const std::set<std::string>& valued, const std::set<std::string>& switches);
 
 }  // namespace shoal::cli

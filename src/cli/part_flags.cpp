@@ -31,17 +31,7 @@ void resolve_parts(ScoringCommand& command, const Names& arguments) {
   if (command.cluster.empty()) return;
   if (std::ranges::count(command.data, "-") > 0) throw InputError("standard input cannot reach the workers on Ray.");
   require_between("--workers", command.options.resources.workers, 1, kMostParts);
-  bool are_paths = false;
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const std::string& word = arguments[i];
-    const std::string flag = word.substr(0, word.find('='));
-    are_paths |= word == "--";
-    if (!are_paths && (flag == "--cluster" || flag == "--workers")) {
-      i += flag == word ? 1 : 0;
-    } else {
-      command.worker_arguments.push_back(word);
-    }
-  }
+  command.worker_arguments = without_flags(arguments, {"--cluster", "--workers"}, {});
 }
 
 }  // namespace shoal::cli

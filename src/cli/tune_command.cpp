@@ -5,7 +5,7 @@
 #include "base/checks.h"
 #include "base/cpu.h"
 #include "graph/catalog.h"
-#include "train/metric_keys.h"
+#include "metrics/metric_keys.h"
 #include "tune/file_trials.h"
 
 namespace shoal::cli {

@@ -94,16 +94,8 @@ void resolve_search(TuneCommand& command, const TrainCommand& common, const CLI:
   search.invocation = invocation_of(arguments);
   command.json = common.json;
 
-  bool are_paths = false;
-  for (std::size_t i = 1; i < arguments.size(); ++i) {
-    const std::string& word = arguments[i];
-    are_paths |= word == "--";
-    if (!are_paths && search_flags().contains(word.substr(0, word.find('=')))) {
-      i += word.find('=') == std::string::npos ? 1 : 0;
-    } else if (are_paths || (word != "--json" && word != "--resume" && word != "--overwrite")) {
-      command.common.push_back(word);
-    }
-  }
+  command.common =
+      without_flags({arguments.begin() + 1, arguments.end()}, search_flags(), {"--json", "--resume", "--overwrite"});
 }
 
 }  // namespace shoal::cli

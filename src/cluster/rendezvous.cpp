@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/messages.h"
 #include "base/report.h"
 #include "base/text.h"
@@ -14,8 +15,6 @@ namespace shoal {
 namespace {
 
 using SortedJson = nlohmann::json;
-
-std::string text_of(const SortedJson& json) { return json.dump(-1, ' ', false, SortedJson::error_handler_t::replace); }
 
 /// Parses a JSON object. Any other text gives an empty object.
 SortedJson object_from(const std::string& text) {
@@ -35,7 +34,7 @@ SortedJson object_from(const std::string& text) {
 /// Returns why a rank may not join, or an empty string if it may.
 std::string mismatch_of(const SortedJson& theirs, const SortedJson& ours, int rank) {
   const auto shown = [](const SortedJson& value) {
-    return printable(value.is_string() ? value.get<std::string>() : text_of(value));
+    return printable(value.is_string() ? value.get<std::string>() : on_one_line<SortedJson>(value));
   };
   if (theirs.at("version") != ours.at("version")) {
     return fmt::format("rank {} has Shoal {}, but rank 0 has {}. Install the same version on all hosts.", rank,
@@ -119,7 +118,7 @@ class RendezvousServer {
   }
 
   void tell_all(const SortedJson& reply) {
-    const std::string text = text_of(reply);
+    const std::string text = on_one_line<SortedJson>(reply);
     for (const std::string& sender : rendezvous_.senders) {
       if (!sender.empty()) rendezvous_.server->send(sender, text);
     }
@@ -138,16 +137,16 @@ class RendezvousServer {
     if (fault.empty() && (rank == 0 || rank >= rendezvous_.senders.size())) return;
     // A rank that has ended and was started again takes its own place.
     if (fault.empty() && !rendezvous_.senders[rank].empty() && rendezvous_.senders[rank] != message.sender &&
-        rendezvous_.server->send(rendezvous_.senders[rank], text_of({{"missing", missing()}})))
+        rendezvous_.server->send(rendezvous_.senders[rank], on_one_line<SortedJson>({{"missing", missing()}})))
       fault = fmt::format("two processes have rank {}. Give each its own RANK.", rank);
     if (!fault.empty()) {
-      rendezvous_.server->send(message.sender, text_of({{"refusal", fault}}));
+      rendezvous_.server->send(message.sender, on_one_line<SortedJson>({{"refusal", fault}}));
       tell_all({{"refusal", fault}});
       throw InputError(fault);
     }
     rendezvous_.senders[rank] = message.sender;
     rendezvous_.join_requests[rank] = theirs;
-    rendezvous_.server->send(message.sender, text_of({{"missing", missing()}}));
+    rendezvous_.server->send(message.sender, on_one_line<SortedJson>({{"missing", missing()}}));
   }
 
   std::size_t least_;
@@ -185,7 +184,7 @@ Rendezvous join_as_client(const Launch& launch, SortedJson join_request, double 
     // Rank 0 may still be ending the script's last run, and ignores requests to join until then.
     const bool is_open = rendezvous.client->state() == ClientSocket::State::kOpen;
     if (now() > asked_at + 4 * ReplicaGroup::kPollSeconds && (is_open || asked_at == 0)) {
-      rendezvous.client->send(text_of(join_request), 0);
+      rendezvous.client->send(on_one_line<SortedJson>(join_request), 0);
       asked_at = now();
     }
     constexpr int kMostRefusals = 3;
@@ -220,8 +219,8 @@ bool answer_late_joiner(const Rendezvous& rendezvous, const ServerSocket::Messag
     const int rank = theirs.at("rank");
     if (!rendezvous.join_requests.at(static_cast<std::size_t>(rank)).is_null()) return false;
     const std::string fault = mismatch_of(theirs, rendezvous.join_requests[0], rank);
-    rendezvous.server->send(message.sender,
-                            text_of(fault.empty() ? SortedJson{{"wait", true}} : SortedJson{{"refusal", fault}}));
+    rendezvous.server->send(message.sender, on_one_line<SortedJson>(fault.empty() ? SortedJson{{"wait", true}}
+                                                                                  : SortedJson{{"refusal", fault}}));
     return fault.empty();
   } catch (const SortedJson::exception&) {
     return false;
@@ -232,7 +231,7 @@ Rendezvous join_rendezvous(const Launch& launch, SortedJson join_request, double
   join_request["rank"] = launch.rank;
   join_request["settings"]["WORLD_SIZE"] = launch.world_size;
   // Text that is not UTF-8 must compare as it arrives.
-  join_request = SortedJson::parse(text_of(join_request));
+  join_request = SortedJson::parse(on_one_line<SortedJson>(join_request));
   return launch.rank == 0 ? RendezvousServer(launch, join_request).run(seconds, context)
                           : join_as_client(launch, join_request, seconds, context);
 }

@@ -35,7 +35,7 @@ class ConnectionLost : public WorkerLost {
 /// Threads may make calls at once, each on a channel of its own. A call has no deadline, but `abort` ends it.
 class Mesh {
  public:
-  /// Listens on `address`. docs/hosts.md says for how long.
+  /// Listens on `address`. docs/guides/hosts.md says for how long.
   Mesh(const Hosts& hosts, const std::string& address, double connect_seconds);
   Mesh(const Mesh&) = delete;
   Mesh& operator=(const Mesh&) = delete;

@@ -76,20 +76,30 @@ std::size_t HistoryOptions::find(const std::string& name, std::string_view flag,
       format_message("{}: column {} is joined, but must be the data's own.", Message::option(flag), in_quotes(name)));
 }
 
-void HistoryOptions::add(const std::string& entry) {
-  const std::vector<std::string> sides = split_list(entry, ':');
+HistoryEntry HistoryEntry::parse(const std::string& text) {
+  const std::vector<std::string> sides = split_list(text, ':');
   const std::vector<std::string> left = split_list(sides.size() == 2 ? sides[0] : "", '=');
   const std::vector<std::string> right = split_list(sides.size() == 2 ? sides[1] : "", '=');
   require(!left.empty() && left.size() <= 2 && !right.empty() && right.size() <= 2, "--history",
-          "ITEM:USER, perhaps with =N after it or NAME= before it", in_quotes(entry));
-  const double length = right.size() == 2 ? parse_number(right[1]).value_or(0) : kUsualHistoryLength;
+          "ITEM:USER, perhaps with =N after it or NAME= before it", in_quotes(text));
+  HistoryEntry entry{.item = left.back(), .user = right[0]};
+  if (left.size() == 2) entry.name = left[0];
+  if (right.size() == 1) return entry;
+  const double length = parse_number(right[1]).value_or(0);
   require(length >= 2 && length <= Column::kMostSlots && length == std::floor(length),
           format_message("the number of items for {--history}"), fmt::format("from 2 to {}", Column::kMostSlots),
-          in_quotes(right.back()));
+          in_quotes(right[1]));
+  entry.length = length;
+  return entry;
+}
 
-  const std::size_t user = find(right[0], "--history");
-  History history{.item = sample_.names[find(left.back(), "--history", true)], .user = sample_.names[user]};
-  history.name = left.size() == 2 ? left[0] : history.item + ".history";
+void HistoryOptions::add(const std::string& text) {
+  HistoryEntry entry = HistoryEntry::parse(text);
+  const std::size_t user = find(entry.user, "--history");
+  entry.item = sample_.names[find(entry.item, "--history", true)];
+  const double length = entry.length.value_or(kUsualHistoryLength);
+  History history{.item = entry.item, .user = sample_.names[user]};
+  history.name = entry.column();
   if (!options_.history_if.empty()) history.condition = sample_.names[find(options_.history_if, "--history-if")];
   if (history.item == history.user)
     throw InputError(format_message("{--history}: {} cannot be both the item and the user.", in_quotes(history.item)));
@@ -111,11 +121,11 @@ void HistoryOptions::add(const std::string& entry) {
     const std::size_t equals = list.rfind('=');
     if (equals == std::string::npos || !equal_ignoring_case(list.substr(0, equals), history.name)) continue;
     has_length = true;
-    if (right.size() == 1 || parse_number(list.substr(equals + 1)) == length) continue;
+    if (!entry.length || parse_number(list.substr(equals + 1)) == length) continue;
     throw InputError(
         format_message("{--history} gives {} a length of {}, but {--multi} or its feature definition gives it {}. Give "
                        "only one, or the same.",
-                       in_quotes(history.name), right[1], printable(list.substr(equals + 1))));
+                       in_quotes(history.name), length, printable(list.substr(equals + 1))));
   }
   if (!has_length) options_.multi.push_back(fmt::format("{}={}", history.name, length));
   if (names_column(options_.ignore, history.item)) {
@@ -124,7 +134,7 @@ void HistoryOptions::add(const std::string& entry) {
   }
   options_.sparse.push_back(history.item);
   sample_.known_roles[user] = Role::kSparse;
-  wanted_.push_back({std::move(history), has_length || right.size() == 2});
+  wanted_.push_back({std::move(history), has_length || entry.length.has_value()});
 }
 
 std::string HistoryOptions::resolve_time(Schema& schema) const {

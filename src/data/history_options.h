@@ -9,6 +9,19 @@
 
 namespace shoal {
 
+/// The parts of one value of `--history`, which is [NAME=]ITEM:USER[=N].
+struct HistoryEntry {
+  static HistoryEntry parse(const std::string& text);
+
+  /// Returns the name of the list that the history adds.
+  std::string column() const { return name.value_or(item + ".history"); }
+
+  std::string item;
+  std::string user;
+  std::optional<std::string> name{};
+  std::optional<double> length{};
+};
+
 /// Turns `--history` into columns. It adds a list for each history to a sample and to the options, from which a schema
 /// is then inferred as usual, and completes that schema.
 class HistoryOptions {
@@ -26,7 +39,7 @@ class HistoryOptions {
     bool has_given_length = false;
   };
 
-  void add(const std::string& entry);
+  void add(const std::string& text);
   /// Returns the place in the sample of the column that `flag` names.
   std::size_t find(const std::string& name, std::string_view flag, bool may_be_joined = false) const;
   /// Finds the column that orders the rows, and leaves it out as a feature unless it has dates.

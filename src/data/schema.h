@@ -16,7 +16,8 @@
 namespace shoal {
 
 /// The rules by which cells are read and runs are trained are numbered. A change to them makes a new revision, so that
-/// a stored model reads values, and a checkpoint goes on, as when it was made. docs/formats.md lists what each changed.
+/// a stored model reads values, and a checkpoint goes on, as when it was made. docs/reference/formats.md lists what
+/// each changed.
 constexpr int kFirstRevision = 1;
 constexpr int kRaggedRevision = 3;  ///< From this one on, a list needs no cap, and a cap keeps its last ids.
 constexpr int kRevision = 3;

@@ -113,8 +113,9 @@ struct Activate {
     out.put(line, column, values);
   }
 
-  /// Takes a gradient back through a ReLU in bf16, as happens between every two products of most models.
-  SHOAL_HOST_DEVICE void undo_relu(Index row, Warp warp) const {
+  /// Does what `apply` does for the case that lies between every two products of most models. It starts all of a
+  /// row's loads before it uses any, which the general way cannot.
+  SHOAL_HOST_DEVICE void relu_backward_in_bf16(Index row, Warp warp) const {
     using Vector = Values<kVectorSize, Bf16>;
     const auto line_of = [&](const Tensor& tensor) {
       return reinterpret_cast<Vector*>(static_cast<Bf16*>(tensor.data) + std::size_t{row} * tensor.stride);
@@ -137,7 +138,7 @@ struct Activate {
 
   SHOAL_HOST_DEVICE void operator()(Index row, Warp warp) const {
     const bool is_plain_bf16 = is_aligned && x.is_bf16 && out.is_bf16 && out.starts == nullptr;
-    if (is_backward && function == kernels::Activation::kRelu && is_plain_bf16) return undo_relu(row, warp);
+    if (is_backward && function == kernels::Activation::kRelu && is_plain_bf16) return relu_backward_in_bf16(row, warp);
     for_each_vector(*this, out, row, warp);
   }
 

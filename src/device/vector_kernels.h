@@ -14,6 +14,7 @@ struct SumVectors {
       float own = 0;
       x.with_values([&](const auto* all) {
       // Each value is multiplied by the sum of all before it. The usual difference of squares would cancel digits.
+      // Unrolling starts many loads before the first is needed, and two rounds cover the usual 26 columns of ids.
 #ifdef __CUDA_ARCH__
 #pragma unroll 13
 #endif

@@ -6,7 +6,7 @@
 #include "embedding/frozen_table.h"
 #include "embedding/page.h"
 
-// These functions write and open the file that holds one part of a table. docs/formats.md describes it.
+// These functions write and open the file that holds one part of a table. docs/reference/formats.md describes it.
 
 namespace shoal {
 

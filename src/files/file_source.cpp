@@ -146,6 +146,16 @@ void ignore_constant_partitions(const std::vector<DataFile>& files, const DataFi
   }
 }
 
+bool includes(const std::vector<DataFile>& files, const fs::path& path) {
+  std::error_code ignored;
+  return std::ranges::any_of(
+      files, [&](const DataFile& file) { return !file.pipe && fs::equivalent(file.place.root, path, ignored); });
+}
+
+[[noreturn]] void throw_is_input(const fs::path& path) {
+  throw InputError(format_message("{--out}: {} is one of the files to read. Choose another name.", shown(path)));
+}
+
 }  // namespace
 
 void check(const TextOptions& options) {
@@ -237,11 +247,20 @@ std::uint64_t FileSource::parse(const ReadPlan& plan, const ConsumerFactory& con
   return rows;
 }
 
-bool FileSource::includes(const fs::path& path) const {
-  std::error_code ignored;
-  return std::any_of(files_.begin(), files_.end(), [&](const DataFile& file) {
-    return !file.pipe && fs::equivalent(file.place.root, path, ignored);
+void FileSource::refuse_as_output(const fs::path& path) const {
+  if (includes(files_, path)) throw_is_input(path);
+}
+
+bool names_file(std::vector<std::string> data, const fs::path& path) {
+  std::erase_if(data, [](const std::string& place) {
+    std::error_code ignored;
+    return place == "-" || is_url(place) || fs::is_other(place, ignored);
   });
+  return !data.empty() && includes(find_files(data, 1), path);
+}
+
+void refuse_as_output(const std::vector<std::string>& data, const fs::path& path) {
+  if (names_file(data, path)) throw_is_input(path);
 }
 
 }  // namespace shoal

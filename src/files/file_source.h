@@ -30,8 +30,8 @@ class FileSource final : public Source {
 
   const std::vector<DataFile>& files() const { return files_; }
   const TextOptions& options() const { return options_; }
-  /// Returns whether `path` is one of the files.
-  bool includes(const fs::path& path) const;
+  /// Throws if `path`, a file to write, is one of the files.
+  void refuse_as_output(const fs::path& path) const;
 
  private:
   std::uint64_t parse(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const;
@@ -41,5 +41,10 @@ class FileSource final : public Source {
   Context waiting_;
   std::vector<DataFile> files_;
 };
+
+/// Returns whether `path` is among the local files that `data` stands for. It opens no pipe and no URL.
+bool names_file(std::vector<std::string> data, const fs::path& path);
+/// Throws if it is.
+void refuse_as_output(const std::vector<std::string>& data, const fs::path& path);
 
 }  // namespace shoal

@@ -135,10 +135,9 @@ void FollowedFiles::restore(const Json& json) {
     const Json& stored_name = file.at("name");
     std::string name = stored_name.is_string() ? stored_name.get<std::string>() : "";
     for (std::size_t i = 0; stored_name.is_array() && i < stored_name.size(); ++i) name += stored_name[i].get<char>();
-    progress_[name] = {file.at("start"),      file.at("line"),
-                       file.at("rows"),       file.at("is_whole"),
-                       file.at("inode"),      file.at("modified"),
-                       file.at("read_bytes"), std::stoull(file.at("xxh3").get<std::string>(), nullptr, 16)};
+    progress_[name] = {
+        file.at("start"), file.at("line"),     file.at("rows"),       file.at("is_whole"),
+        file.at("inode"), file.at("modified"), file.at("read_bytes"), from_hex(file.at("xxh3").get<std::string>())};
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/report.h"
 #include "files/record_scanner.h"
+#include "files/separator.h"
 
 namespace shoal {
 namespace {
@@ -37,7 +38,7 @@ GrowingText::Kind GrowingText::kind_of(std::string_view first_bytes, const TextO
 DataFile GrowingText::start_of(const std::string& name, std::string_view first_bytes, Partitions partitions) {
   // The separator is not known yet, but a cut within a quoted cell is to be avoided where it can be.
   std::size_t length = 0;
-  for (const char separator : {',', '\t', ';', '|'}) {
+  for (const char separator : kSeparators) {
     const std::size_t own = shoal::whole_records(first_bytes, separator);
     if (own > 0 && (length == 0 || own < length)) length = own;
   }

@@ -10,8 +10,6 @@
 namespace shoal {
 namespace {
 
-using namespace std::string_view_literals;
-
 std::vector<std::size_t> widths_with(char separator, std::string_view start) {
   constexpr std::size_t kRecords = 50;
   std::string text(start.substr(0, whole_records(start, separator)));
@@ -51,7 +49,7 @@ char guess_separator(std::string_view text, const std::vector<std::string>& expe
   if (NameIndex(expected_names).find(first_line)) return first_line.find(',') == std::string::npos ? ',' : '\t';
   char best = ',';
   std::pair<std::ptrdiff_t, std::size_t> best_score{0, 1};
-  for (const char separator : "\t;,|\x01 "sv) {
+  for (const char separator : kSeparators) {
     const std::vector<std::size_t> widths = widths_with(separator, text);
     std::size_t width = usual_width(widths);
     if (width == 1) width = std::max(widths.front(), widths.size() < 10 ? widths.back() : 1);

@@ -5,14 +5,19 @@
 
 #include <array>
 #include <cmath>
+#include <functional>
 
 #include "base/checks.h"
 #include "base/clock.h"
+#include "base/file.h"
+#include "base/messages.h"
 #include "base/parallel.h"
 #include "base/random.h"
 #include "base/range.h"
 #include "base/report.h"
 #include "files/output_file.h"
+#include "files/synth_shop.h"
+#include "shoal/error.h"
 
 namespace shoal {
 namespace {
@@ -27,9 +32,9 @@ constexpr std::array<std::array<std::size_t, 2>, 6> kPairs = {{{5, 13}, {16, 21}
 constexpr std::size_t kFactors = 2;
 
 /// Makes up Criteo-shaped rows as CSV text. Each row is a pure function of the seed and the row's number.
-class Generator {
+class ClickGenerator {
  public:
-  Generator(std::uint32_t most_ids, std::uint64_t seed) : rows_(Random(seed, Stream::kSynth).at(1)) {
+  ClickGenerator(std::uint32_t most_ids, std::uint64_t seed) : rows_(Random(seed, Stream::kSynth).at(1)) {
     for (std::size_t i = 0; i < kCriteoSizes.size(); ++i)
       log_sizes_[i] = std::log(std::min(kCriteoSizes[i], most_ids) + 1.0);
   }
@@ -77,12 +82,19 @@ class Generator {
   std::array<double, kCriteoSizes.size()> log_sizes_{};
 };
 
-/// The generator, the output file and the progress that the threads writing synthetic rows share.
+/// A CSV file to generate.
+struct GeneratedFile {
+  std::string path;
+  std::string header;
+  std::size_t rows;
+  std::function<void(std::uint64_t index, std::string& text)> append_row;
+};
+
+/// The output file and the progress that the threads writing generated rows share.
 struct WriteState {
-  Generator generator;
+  const GeneratedFile& content;
   OutputFile file;
   const Context& context;
-  std::size_t rows;
   std::size_t taken = 0;
   double start = now();
 };
@@ -95,30 +107,25 @@ class RowWriter final : public PipelineStage {
 
   bool take() override {
     constexpr std::size_t kPieceRows = 4096;
-    piece_ = {state_.taken, std::min(state_.taken + kPieceRows, state_.rows)};
+    piece_ = {state_.taken, std::min(state_.taken + kPieceRows, state_.content.rows)};
     state_.taken = piece_.end;
     return piece_.size() > 0;
   }
 
   void process() override {
-    text_.clear();
-    if (piece_.begin == 0) {
-      text_ = "label";
-      for (std::size_t i = 1; i <= kCounts; ++i) text_ += fmt::format(",I{}", i);
-      for (std::size_t i = 1; i <= kCriteoSizes.size(); ++i) text_ += fmt::format(",C{}", i);
-      text_ += '\n';
-    }
-    for (std::size_t row = piece_.begin; row < piece_.end; ++row) state_.generator.append_row(row, text_);
+    text_ = piece_.begin == 0 ? state_.content.header + "\n" : "";
+    for (std::size_t row = piece_.begin; row < piece_.end; ++row) state_.content.append_row(row, text_);
     state_.file.encode(text_);
   }
 
   void deliver() override { state_.file.write(text_); }
 
   void report() override {
-    report_progress(state_.context, {.stage = Progress::Stage::kWriting,
-                                     .fraction = static_cast<double>(piece_.end) / static_cast<double>(state_.rows),
-                                     .rows = piece_.end,
-                                     .seconds = now() - state_.start});
+    report_progress(state_.context,
+                    {.stage = Progress::Stage::kWriting,
+                     .fraction = static_cast<double>(piece_.end) / static_cast<double>(state_.content.rows),
+                     .rows = piece_.end,
+                     .seconds = now() - state_.start});
   }
 
  private:
@@ -127,15 +134,37 @@ class RowWriter final : public PipelineStage {
   std::string text_;
 };
 
+std::vector<GeneratedFile> files_of_shop(const SynthOptions& options) {
+  const fs::path folder = options.out;
+  if (folder == "-") throw InputError(format_message("a shop is three files, so {--out} must name a folder."));
+  make_folder(folder, folder);
+  const auto rows = static_cast<std::size_t>(options.rows);
+  return {{folder / "users.csv", "user,age,city", ShopGenerator::kUsers, ShopGenerator::append_user},
+          {folder / "items.csv", "item,kind,price", ShopGenerator::kItems, ShopGenerator::append_item},
+          {folder / "log.csv", "time,user,item,click,buy", rows,
+           std::bind_front(&ShopGenerator::append_event, ShopGenerator(rows, options.seed))}};
+}
+
+GeneratedFile file_of_clicks(const SynthOptions& options) {
+  std::string header = "label";
+  for (std::size_t i = 1; i <= kCounts; ++i) header += fmt::format(",I{}", i);
+  for (std::size_t i = 1; i <= kCriteoSizes.size(); ++i) header += fmt::format(",C{}", i);
+  const ClickGenerator generator(options.workload == "small" ? 100'000 : 1'000'000, options.seed);
+  return {options.out, header, static_cast<std::size_t>(options.rows),
+          std::bind_front(&ClickGenerator::append_row, generator)};
+}
+
 }  // namespace
 
 void write_synthetic_rows(const SynthOptions& options, std::size_t threads, const Context& context) {
   require(options.rows >= 1, "--rows", "at least 1", options.rows);
-  require_choice("--workload", options.workload, {"small", "standard"});
-  WriteState state{Generator(options.workload == "small" ? 100'000 : 1'000'000, options.seed), OutputFile(options.out),
-                   context, static_cast<std::size_t>(options.rows)};
-  run_pipeline(threads, [&] { return std::make_unique<RowWriter>(state); });
-  state.file.commit();
+  require_choice("--workload", options.workload, {"small", "standard", "shop"});
+  for (const GeneratedFile& content :
+       options.workload == "shop" ? files_of_shop(options) : std::vector{file_of_clicks(options)}) {
+    WriteState state{content, OutputFile(content.path), context};
+    run_pipeline(threads, [&] { return std::make_unique<RowWriter>(state); });
+    state.file.commit();
+  }
 }
 
 }  // namespace shoal

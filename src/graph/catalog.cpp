@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "shoal/error.h"
 
-// Each built-in model is one function here and one entry of `kCatalog`. docs/models.md has their formulas.
+// Each built-in model is one function here and one entry of `kCatalog`. docs/concepts/models.md has their formulas.
 
 namespace shoal {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "graph/graph.h"
 
-// A manifest stores a graph in this form, and Python reads it so. docs/formats.md describes it.
+// A manifest stores a graph in this form, and Python reads it so. docs/reference/formats.md describes it.
 
 namespace shoal {
 

@@ -9,7 +9,7 @@
 namespace shoal::kernels {
 namespace {
 
-// docs/cpus.md says on which CPU each figure was measured.
+// docs/concepts/cpus.md says on which CPU each figure was measured.
 constexpr CpuFamily kAvx2{.name = "AVX2", .most_fp32_density = 0.62, .most_dedup_work = 0.84};
 constexpr CpuFamily kZen4{.name = "Zen 4",
                           .most_fp32_density = 0.62,

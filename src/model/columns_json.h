@@ -6,8 +6,8 @@
 #include "base/safetensors.h"
 #include "prepare/preprocessor.h"
 
-// These functions write and read the part of a model's manifest that turns raw rows into inputs. docs/formats.md
-// describes it.
+// These functions write and read the part of a model's manifest that turns raw rows into inputs.
+// docs/reference/formats.md describes it.
 
 namespace shoal {
 

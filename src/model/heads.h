@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -49,9 +51,10 @@ Heads heads_of(const std::vector<Label>& labels);
 
 inline std::size_t count_outputs(const Heads& heads) { return heads.back().first + heads.back().width; }
 
-/// Returns the number of the class with the greatest of a head's `predictions`.
-inline std::size_t likeliest_class(std::span<const float> predictions) {
-  return static_cast<std::size_t>(std::ranges::max_element(predictions) - predictions.begin());
+/// Returns the class with the greatest of a head's `predictions`, or nothing if the row could not be scored.
+inline std::optional<std::string_view> likeliest_class(const Head& head, std::span<const float> predictions) {
+  if (std::isnan(predictions[0])) return std::nullopt;
+  return head.classes[static_cast<std::size_t>(std::ranges::max_element(predictions) - predictions.begin())];
 }
 
 /// Returns a name for each output's prediction, such as "prediction_click" or "probability_cat".

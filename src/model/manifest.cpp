@@ -157,8 +157,6 @@ LoadMode loading_for(double bytes) {
   return bytes <= kMostBytesToCopy ? LoadMode::kCopy : LoadMode::kMap;
 }
 
-std::uint64_t checksum_of(const Json& entry) {
-  return std::strtoull(entry.at("xxh3").get<std::string>().c_str(), nullptr, 16);
-}
+std::uint64_t checksum_of(const Json& entry) { return from_hex(entry.at("xxh3").get<std::string>()); }
 
 }  // namespace shoal

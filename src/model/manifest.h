@@ -10,7 +10,7 @@
 #include "model/columns_json.h"
 
 // This file has what all model folders share, whatever the model: the manifest, the columns, and atomic saving.
-// docs/formats.md describes them.
+// docs/reference/formats.md describes them.
 
 namespace shoal {
 

@@ -196,7 +196,7 @@ CapturedModule read_captured(const Json& entry) {
   for (const Json& place : entry.at("places")) module.places.push_back({place.at("field"), place.at("slot")});
   for (const Json& filler : entry.at("fillers")) {
     const Json& index = filler.at("index");
-    module.fillers.push_back({std::strtoull(filler.at("key").get<std::string>().c_str(), nullptr, 16),
+    module.fillers.push_back({from_hex(filler.at("key").get<std::string>()),
                               index.is_null() ? std::nullopt : std::optional(index.get<std::size_t>())});
   }
   return module;

@@ -4,7 +4,7 @@
 #include "model/frozen_model.h"
 
 // An *update* is a file in a model's folder with newer weights: all dense parameters, and some table rows. Updates are
-// numbered from 1, and each names the checksum of the one before it. docs/formats.md describes them.
+// numbered from 1, and each names the checksum of the one before it. docs/reference/formats.md describes them.
 
 namespace shoal {
 

@@ -247,13 +247,13 @@ void declare_model_options(TableBuilder& declare) {
       .must_be("0, or from 2 to 1024", [](double count) { return count == 0 || (count >= 2 && count <= 1024); })
       .changes_rows()
       .in_models()
-      .details("See [Knots](preprocessing.md#knots).");
+      .details("See [Knots](features.md#knots).");
   declare("--statistics A,B+C", SHOAL_MEMBER(model.statistics),
           "Add counts and label rates for columns and crosses. It also takes all, pairs and triples")
       .changes_rows()
       .in_models()
       .inherited_by_warm_start()
-      .details("See [Statistics](preprocessing.md#statistics).");
+      .details("See [Statistics](features.md#statistics).");
   declare("--product NAME", SHOAL_MEMBER(model.product), "For pnn: inner, outer or both")
       .one_of({"inner", "outer", "both"})
       .for_models({"pnn"})
@@ -633,7 +633,7 @@ void declare_checkpoint_options(TableBuilder& declare) {
       .written_as(Syntax::kPath)
       .stored()
       .changes_rows()
-      .details("See [Warm starts](recovery.md#warm-starts).");
+      .details("See [Retraining](retraining.md).");
 }
 
 void declare_stream_options(TableBuilder& declare) {

@@ -116,9 +116,7 @@ bool FoldCounter::sum_bins(std::size_t column, Turn turn) {
       }
     });
   });
-  const Hosts& hosts = setup_.passes.hosts;
-  const int is_full = bins_.size() > most_bins_ ? 1 : 0;
-  return (hosts.count() > 1 ? hosts.sum(std::vector{is_full})[0] : is_full) == 0;
+  return !setup_.passes.hosts.any(bins_.size() > most_bins_);
 }
 
 void FoldCounter::add_other_hosts() {

@@ -73,7 +73,7 @@ std::optional<Part> try_seeking(const Source& source, ReadPlan plan, const PassC
   } catch (const InputError&) {
     // Reading from the start will give the fault its line, if it is one at all.
   }
-  if (passes.hosts.sum(std::vector{part ? 0 : 1})[0] > 0) part.reset();
+  if (passes.hosts.any(!part)) part.reset();
   return part;
 }
 
@@ -96,8 +96,7 @@ ReadResult read_host_rows(const Source& source, ReadPlan plan, const PassContext
   // Rows that are skipped are named by their lines.
   if (plan.parts > 1 && !source.skips_bad_rows) part = try_seeking(source, plan, passes, wants_tags);
   if (!part) part = read_part(source, plan, passes, wants_tags);
-  ReadResult read{HostRows(std::move(part->rows), hosts), std::move(part->tags),
-                  hosts.sum(std::vector{part->skipped})[0]};
+  ReadResult read{HostRows(std::move(part->rows), hosts), std::move(part->tags), hosts.sum(part->skipped)};
   if (read.host_rows.total == 0) throw_empty(source);
   return read;
 }

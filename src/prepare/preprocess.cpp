@@ -212,7 +212,7 @@ TrainingData preprocess(SplitData split, const TrainingSources& sources, const T
   fit_slots(data, hosts);
   if (catalog) {
     data.retrieval = std::make_shared<RetrievalData>(std::move(*catalog), data.schema, data.train, data.valid, passes);
-    if (hosts.sum(std::vector{data.valid.size()})[0] == 0) data.valid_rows = 0;
+    if (hosts.sum(data.valid.size()) == 0) data.valid_rows = 0;
   }
   if (groups) data.groups = std::move(*groups).sort(data.train, data.share, grain);
   announce_rows(data, split.is_held_out, options, passes.context);

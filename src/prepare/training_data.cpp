@@ -263,7 +263,7 @@ SplitData read_and_split(const TrainingSources& sources, const TrainOptions& opt
     throw InputError(fmt::format("{}: no training row has an item and a weight above 0.", sources.train.name()));
   if (train.total == 0) throw InputError(format_message("{--keep-negatives} leaves no rows to train on."));
   data.train_rows = train.total;
-  data.valid_rows = hosts.sum(std::vector{data.valid.size()})[0];
+  data.valid_rows = hosts.sum(data.valid.size());
   if (const std::uint64_t kept = train.total + (valid ? 0 : data.valid_rows); retrieves && kept < read_rows) {
     inform(passes.context, fmt::format("note     {} with no item{} left out.", counted(read_rows - kept, "row"),
                                        train_plan.shape().weighted ? " or a weight of 0" : ""));

@@ -4,6 +4,7 @@
 #include "python/bindings.h"
 #include "state/checkpoint_folder.h"
 #include "state/checkpoint_writer.h"
+#include "state/page_file.h"
 #include "train/run_folder.h"
 
 // These bindings save and find the checkpoints of users' own training loops. Their notes are JSON.
@@ -49,6 +50,8 @@ Checkpoint save_users_checkpoint(const std::string& run_folder, std::uint64_t st
 }  // namespace
 
 void bind_checkpoints(nb::module_& module) {
+  module.def("shard_of_file", shard_of_file, "name"_a);
+  module.attr("FUNCTION_RUN_VERSION") = kFunctionRunVersion;
   module.def("resumes_in_place", resumes_in_place, "options"_a);
   module.def(
       "write_file", [](const std::string& path, const nb::bytes& content) { write_file(path, text_of(content)); },

@@ -2,6 +2,7 @@
 #include "base/network.h"
 #include "base/system.h"
 #include "base/url.h"
+#include "files/file_source.h"
 #include "files/paths.h"
 #include "python/bindings.h"
 #include "python/forks.h"
@@ -30,6 +31,14 @@ std::vector<std::size_t> servers_by_host(const StrategyOptions& options, std::si
 
 void bind_folders(nb::module_& module) {
   module.def("files_of", files_of, "data"_a);
+  module.def(
+      "names_file",
+      [](const std::vector<std::string>& data, const std::string& path) { return names_file(data, path); }, "data"_a,
+      "path"_a);
+  module.def(
+      "refuse_as_output",
+      [](const std::vector<std::string>& data, const std::string& path) { refuse_as_output(data, path); }, "data"_a,
+      "path"_a);
   module.def("folder_for_large_files", [] { return folder_for_large_files().string(); });
   module.def("is_url", is_url, "place"_a);
   module.def("without_secrets", without_secrets, "place"_a);

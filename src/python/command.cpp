@@ -32,45 +32,26 @@ Progress::Stage stage_of_epoch(int epoch) {
   return epoch > 0 ? Progress::Stage::kTraining : Progress::Stage::kReading;
 }
 
-cli::Command parse_or_nothing(const std::vector<nb::bytes>& given) {
+/// Returns the command if the package must carry it out, after the warnings about its flags. Otherwise returns None.
+nb::object find_delegated(const std::vector<nb::bytes>& given) {
+  std::vector<std::string> warnings;
+  cli::Command command;
   try {
-    return cli::parse_arguments(words_of(given));
+    command = cli::parse_arguments(words_of(given), &warnings);
   } catch (const InputError&) {
     // Running the command will report the error.
-    return {};
+    return nb::none();
   }
-}
-
-/// Gives a command that the package carries out the same warnings about its flags as any other.
-void warn_of_flags(const std::vector<nb::bytes>& given) {
-  std::vector<std::string> warnings;
-  cli::parse_arguments(words_of(given), &warnings);
+  if (!cli::needs_python(command)) return nb::none();
   cli::Console console;
   for (const std::string& warning : warnings) warn(console.context(), warning);
-}
-
-std::unique_ptr<DelegatedCommand> find_delegated(const std::vector<nb::bytes>& given) {
-  const cli::Command command = parse_or_nothing(given);
-  const auto* train = std::get_if<cli::TrainCommand>(&command);
-  if (train == nullptr || !train->needs_python()) return nullptr;
-  warn_of_flags(given);
-  auto delegated = std::make_unique<DelegatedCommand>(*train);
-  if (!train->note.empty()) delegated->console.print(train->note);
-  return delegated;
-}
-
-/// Returns the command if it is of the kind that `pick` gives, and if the package must carry it out.
-template <typename Kind>
-std::optional<Kind> find_command(const std::vector<nb::bytes>& given, const Kind* (*pick)(const cli::Command&)) {
-  const cli::Command command = parse_or_nothing(given);
-  if (pick(command) == nullptr || !cli::needs_python(command)) return std::nullopt;
-  warn_of_flags(given);
-  return *pick(command);
-}
-
-template <typename Kind>
-std::optional<Kind> find_alternative(const std::vector<nb::bytes>& given) {
-  return find_command<Kind>(given, [](const cli::Command& command) { return std::get_if<Kind>(&command); });
+  if (const auto* train = std::get_if<cli::TrainCommand>(&command)) {
+    if (!train->note.empty()) console.print(train->note);
+    return nb::cast(std::make_unique<DelegatedCommand>(*train));
+  }
+  if (const cli::ScoringCommand* scoring = cli::as_scoring(command)) return nb::cast(*scoring, nb::rv_policy::copy);
+  if (const auto* tune = std::get_if<cli::TuneCommand>(&command)) return nb::cast(*tune, nb::rv_policy::copy);
+  return nb::cast(std::get<cli::ExportCommand>(command), nb::rv_policy::copy);
 }
 
 /// A search of `shoal tune` whose trials the Python package runs, with the console on which it prints.
@@ -83,9 +64,6 @@ struct DelegatedSearch {
 
 void bind_cluster_commands(nb::module_& module) {
   nb::class_<cli::ScoringCommand>(module, "ScoringCommand")
-      .def_static(
-          "find", [](const std::vector<nb::bytes>& given) { return find_command(given, cli::as_scoring); },
-          "arguments"_a)
       .def_ro("cluster", &cli::ScoringCommand::cluster)
       .def_ro("out", &cli::ScoringCommand::out)
       .def_prop_ro("resources", [](const cli::ScoringCommand& self) { return self.options.resources; })
@@ -102,7 +80,6 @@ void bind_cluster_commands(nb::module_& module) {
       "folder"_a, "parts"_a);
 
   nb::class_<cli::TuneCommand>(module, "TuneCommand")
-      .def_static("find", find_alternative<cli::TuneCommand>, "arguments"_a)
       .def_ro("cluster", &cli::TuneCommand::cluster)
       .def_ro("cpus", &cli::TuneCommand::cpus);
   nb::class_<DelegatedSearch>(module, "DelegatedSearch")
@@ -122,13 +99,15 @@ void bind_cluster_commands(nb::module_& module) {
 void bind_command(nb::module_& module) {
   bind_cluster_commands(module);
   nb::class_<cli::ExportCommand>(module, "ExportCommand")
-      .def_static("find", find_alternative<cli::ExportCommand>, "arguments"_a)
       .def_ro("folder", &cli::ExportCommand::folder)
       .def_ro("data", &cli::ExportCommand::data)
       .def_ro("options", &cli::ExportCommand::options)
       .def_ro("column", &cli::ExportCommand::column)
       .def_ro("out", &cli::ExportCommand::out)
       .def_ro("onnx", &cli::ExportCommand::onnx);
+  module.def("find_delegated", find_delegated, "arguments"_a,
+             nb::sig("def find_delegated(arguments: list[bytes]) -> "
+                     "DelegatedCommand | ExportCommand | ScoringCommand | TuneCommand | None"));
   module.def(
       "run_command",
       [](const std::vector<nb::bytes>& given) {
@@ -139,8 +118,6 @@ void bind_command(nb::module_& module) {
       "arguments"_a);
 
   nb::class_<DelegatedCommand>(module, "DelegatedCommand")
-      .def_static("find", find_delegated, "arguments"_a,
-                  nb::sig("def find(arguments: Sequence[bytes]) -> DelegatedCommand | None"))
       .def_prop_ro("options", [](const DelegatedCommand& self) { return self.command.options; })
       .def_prop_ro("cluster", [](const DelegatedCommand& self) { return self.command.cluster; })
       .def(

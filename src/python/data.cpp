@@ -4,12 +4,12 @@
 #include "base/hash.h"
 #include "data/padding.h"
 #include "data/warm_start_columns.h"
+#include "predict/evaluation.h"
 #include "prepare/joiner.h"
 #include "prepare/target_statistics.h"
 #include "python/heads.h"
 #include "python/pickling.h"
 #include "train/batches.h"
-#include "train/evaluation.h"
 #include "train/report_json.h"
 
 // These bindings give prepared rows to a user's module.

@@ -1,3 +1,4 @@
+#include "data/history_options.h"
 #include "files/join_files.h"
 #include "model/frozen_model.h"
 #include "prepare/join_builder.h"
@@ -30,6 +31,10 @@ void bind_joins(nb::module_& module) {
   nb::class_<JoinedSource, Source>(module, "JoinedSource")
       .def(nb::init<const Source&, std::vector<JoinSource>, ColumnOptions>(), "data"_a, "tables"_a, "options"_a,
            nb::keep_alive<1, 2>());
+  nb::class_<HistoryEntry>(module, "HistoryEntry")
+      .def_static("parse", &HistoryEntry::parse, "text"_a)
+      .def_prop_ro("column", &HistoryEntry::column)
+      .def_ro("length", &HistoryEntry::length);
   module.def("split_join", split_join, "entry"_a);
   module.def("options_for_joins", options_for_joins, "data"_a);
   module.def("with_joins", with_joins, "inputs"_a, "tables"_a, "log"_a.none(), "threads"_a, "memory_limit"_a.none(),

@@ -2,13 +2,13 @@
 #include "model/model_folder.h"
 #include "model/model_options.h"
 #include "model/vectors.h"
+#include "predict/evaluation.h"
+#include "predict/row_predictor.h"
 #include "python/bindings.h"
 #include "python/errors.h"
 #include "python/heads.h"
 #include "shoal/error.h"
-#include "train/evaluation.h"
 #include "train/report_json.h"
-#include "train/row_predictor.h"
 #include "train/run_folder.h"
 
 namespace shoal::python {
@@ -70,7 +70,8 @@ std::pair<Array<float>, nb::typed<nb::list, nb::str>> predict_columns(
 
 std::vector<std::string_view> row_roles(const RowPredictor& predictor) {
   std::vector<std::string_view> names;
-  for (const std::optional<Role> role : predictor.roles()) names.push_back(role ? role_name(*role) : "vector");
+  names.reserve(predictor.names().size());
+  for (std::size_t i = 0; i < predictor.names().size(); ++i) names.push_back(predictor.name_of_role(i));
   return names;
 }
 

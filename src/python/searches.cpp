@@ -1,8 +1,8 @@
 #include "base/text.h"
+#include "metrics/metric_keys.h"
 #include "python/bindings.h"
 #include "python/forks.h"
 #include "report/page.h"
-#include "train/metric_keys.h"
 #include "tune/file_trials.h"
 #include "tune/forked_trials.h"
 

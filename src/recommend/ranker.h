@@ -3,8 +3,8 @@
 #include <mutex>
 
 #include "kernels/top_k.h"
+#include "predict/row_predictor.h"
 #include "recommend/item_set.h"
-#include "train/row_predictor.h"
 
 namespace shoal {
 

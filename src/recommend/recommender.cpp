@@ -7,9 +7,9 @@
 #include "base/parallel.h"
 #include "base/report.h"
 #include "data/names.h"
+#include "metrics/retrieval_metrics.h"
 #include "prepare/ranking_options.h"
 #include "recommend/user_batches.h"
-#include "train/retrieval_metrics.h"
 
 namespace shoal {
 namespace {

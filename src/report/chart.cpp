@@ -157,4 +157,15 @@ std::string draw_bars(const std::vector<std::string>& parts, const std::vector<B
   return markup + "</div>";
 }
 
+std::string draw_lengths(const std::vector<std::pair<std::string, double>>& lengths) {
+  double most = 1e-12;
+  for (const auto& [name, length] : lengths) most = std::max(most, length);
+  std::string markup;
+  for (const auto& [name, length] : lengths) {
+    markup += fmt::format(R"(<span>{}</span><i style="width:{:.2f}%"></i><span>{:.4f}</span>)", escaped(name),
+                          length > 0 ? 100 * length / most : 0, length);
+  }
+  return fmt::format(R"(<div class="lengths">{}</div>)", markup);
+}
+
 }  // namespace shoal::html

@@ -13,10 +13,13 @@ std::string escaped(std::string_view text);
 std::string page(std::string_view title, std::string_view summary, std::string_view markup);
 /// Returns a section, or an empty string if `markup` is empty.
 std::string section(std::string_view title, std::string_view markup);
-std::string card(std::string_view title, std::string_view markup, std::string_view note = {});
+std::string card(std::string_view title, std::string_view markup, std::string_view remark = {});
 /// Lays cards out side by side.
 std::string grid(std::string_view markup);
+/// Lays two wide cards out side by side, or one across the page.
+std::string halves(std::string_view markup);
 std::string folded(std::string_view title, std::string_view markup);
+std::string note(std::string_view text);
 std::string code(std::string_view text);
 
 /// A headline figure of a report, with its label.

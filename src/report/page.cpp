@@ -4,9 +4,11 @@
 
 #include "base/messages.h"
 #include "base/text.h"
+#include "report/evaluation_section.h"
 #include "report/html.h"
 #include "report/run_sections.h"
 #include "shoal/error.h"
+#include "train/run_folder.h"
 #include "tune/search.h"
 
 namespace shoal {
@@ -73,6 +75,8 @@ std::string failures_of(const Json& search) {
 std::string page_of_run(const Json& run) {
   return html::page(html::title_of(run), html::summary_of(run),
                     html::run_tiles(run) + html::section("Labels", html::label_tables(run)) +
+                        html::evaluation_section(part_of(run, "evaluation")) +
+                        html::section("What auto chose", html::auto_choice(run)) +
                         html::section("Learning", html::learning_charts(run)) +
                         html::section("Speed", html::speed_charts(run)) +
                         html::section("To repeat this run", html::run_settings(run)));
@@ -105,6 +109,8 @@ std::string page_of_search(const Json& search, const Json& best) {
   if (!best.is_null()) {
     markup += html::section("The best trial", html::run_tiles(best) + html::label_tables(best) +
                                                   html::learning_charts(best) + html::speed_charts(best)) +
+              html::evaluation_section(part_of(best, "evaluation")) +
+              html::section("What auto chose", html::auto_choice(best)) +
               html::section("To repeat the best trial", html::run_settings(best));
   }
   return html::page(fmt::format("A search of {}", counted(trials.size(), "trial")),
@@ -113,9 +119,10 @@ std::string page_of_search(const Json& search, const Json& best) {
 }
 
 Json read_run(const fs::path& folder) {
-  Json run = read_record(folder / "run.json", 2);
+  Json run = read_record(folder / kRecordFile, kFunctionRunVersion);
   if (run.is_null()) return run;
-  if (const Json activity = read_record(folder / "activity.json", 1); !activity.is_null()) run.update(activity);
+  if (const Json activity = read_record(folder / kActivityFile, kActivityVersion); !activity.is_null())
+    run.update(activity);
   // Only these few keys of a model are used, which mean the same in all its versions.
   const Json model = read_record(folder / "model" / "model.json", INT32_MAX);
   for (const char* key : {"model", "columns", "labels"}) {
@@ -124,13 +131,18 @@ Json read_run(const fs::path& folder) {
   return run;
 }
 
-std::string page_of_folder(const fs::path& folder) {
+std::string page_of_folder(const fs::path& folder, const Json& evaluation) {
+  const auto read_with_evaluation = [&](const fs::path& path) {
+    Json run = read_run(path);
+    if (!run.is_null()) run["evaluation"] = evaluation;
+    return run;
+  };
   try {
-    if (const Json search = read_record(folder / "search.json", 1); !search.is_null()) {
+    if (const Json search = read_record(folder / kSearchFile, kSearchVersion); !search.is_null()) {
       const Json& best = search.at("best");
-      return page_of_search(search, best.is_null() ? Json() : read_run(folder / name_of_trial(best)));
+      return page_of_search(search, best.is_null() ? Json() : read_with_evaluation(folder / name_of_trial(best)));
     }
-    if (const Json run = read_run(folder); !run.is_null()) return page_of_run(run);
+    if (const Json run = read_with_evaluation(folder); !run.is_null()) return page_of_run(run);
   } catch (const Json::exception& error) {
     throw InputError(fmt::format("{}: a record in it is damaged: {}", shown(folder), printable(error.what())));
   }

@@ -6,10 +6,11 @@
 #include <array>
 #include <functional>
 
+#include "api/flag_values.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "metrics/metric_keys.h"
 #include "report/html.h"
-#include "train/metric_keys.h"
 #include "train/profile.h"
 #include "tune/search.h"
 
@@ -63,8 +64,7 @@ std::string restarts_card(const Json& run) {
 }
 
 std::string time_split(const Json& profile) {
-  if (profile.is_null())
-    return R"(<p class="note">Train with --profile, or profile=True, to see where the time goes.</p>)";
+  if (profile.is_null()) return note("Train with --profile, or profile=True, to see where the time goes.");
   std::vector<Bar> bars;
   for (const Json& worker : profile.at("workers")) {
     bars.push_back({"worker " + worker.at("rank").dump()});
@@ -161,20 +161,6 @@ Table table_of_labels(const Json& run) {
   return rows;
 }
 
-std::string choice_card(const Json& choice) {
-  if (choice.is_null()) return {};
-  Table rows = {{"Trial", "Validation loss"}};
-  std::size_t chosen = 0;
-  for (const Json& trial : choice.at("trials")) {
-    const Json& loss = trial.at("loss");
-    if (trial.at("flags") == choice.at("flags")) chosen = rows.size();
-    rows.push_back({trial.at("flags"), loss.is_null() ? "failed" : fmt::format("{:.4f}", loss.get<double>())});
-  }
-  return card("What auto chose",
-              code(choice.at("flags").get<std::string>()) + (rows.size() > 1 ? table(rows, chosen) : ""),
-              "In place of --model auto, these flags repeat the run without trials.");
-}
-
 void add_settings(const std::string& prefix, const Json& settings, Table& rows) {
   for (const auto& [key, value] : settings.items()) {
     if (value.is_object()) add_settings(prefix + key + ".", value, rows);
@@ -200,6 +186,11 @@ std::vector<DataPoint> data_points_of(const Json& records, const std::string& x,
   return data_points;
 }
 
+std::string name_of_data(const Json& paths) {
+  return fs::path(describe_value(paths.at(0))).filename().string() +
+         (paths.size() > 1 ? fmt::format(" and {} more", paths.size() - 1) : "");
+}
+
 std::string title_of(const Json& run) {
   const Json& settings = part_of(run, "settings");
   if (is_of_function(run)) return describe_value(settings["train_func"]);
@@ -208,9 +199,7 @@ std::string title_of(const Json& run) {
                      : model.contains("name") ? describe_value(model["name"])
                                               : "A PyTorch module";
   const Json& data = part_of(settings, "data");
-  if (data.empty()) return name;
-  return fmt::format("{} on {}{}", name, fs::path(describe_value(data.at(0))).filename().string(),
-                     data.size() > 1 ? fmt::format(" and {} more", data.size() - 1) : "");
+  return data.empty() ? name : fmt::format("{} on {}", name, name_of_data(data));
 }
 
 std::string summary_of(const Json& run) {
@@ -268,6 +257,23 @@ std::string label_tables(const Json& run) {
   return markup;
 }
 
+std::string auto_choice(const Json& run) {
+  const Json& choice = part_of(run, "auto");
+  if (choice.is_null()) return {};
+  const Json& trials = choice.at("trials");
+  std::vector<std::string> lines;
+  for (const Json& trial : trials) lines.push_back(trial.at("flags"));
+  Table rows = {{"What each trial had of its own", "Validation loss"}};
+  std::size_t chosen = 0;
+  for (const std::string& own : without_common_flags(lines)) {
+    const Json& trial = trials[rows.size() - 1];
+    if (trial["flags"] == choice.at("flags")) chosen = rows.size();
+    rows.push_back({own, trial.at("loss").is_null() ? "failed" : fmt::format("{:.4f}", trial["loss"].get<double>())});
+  }
+  return code(choice.at("flags").get<std::string>()) + (rows.size() > 1 ? table(rows, chosen) : "") +
+         note("In place of --model auto, the flags at the top repeat the run without trials.");
+}
+
 std::string learning_charts(const Json& run) {
   const Json& history = part_of(run, "history");
   if (is_of_function(run)) return grid(reported_charts(history));
@@ -311,8 +317,7 @@ std::string run_settings(const Json& run) {
   }
   Table columns = {{"Column", "Role"}};
   for (const Json& column : part_of(run, "columns")) columns.push_back({column.at("name"), column.at("role")});
-  return code(run.value("invocation", "")) + choice_card(part_of(run, "auto")) +
-         folded("All settings", table(settings)) +
+  return code(run.value("invocation", "")) + folded("All settings", table(settings)) +
          (columns.size() > 1 ? folded(counted(columns.size() - 1, "column"), table(columns)) : "");
 }
 

@@ -228,10 +228,10 @@ void EventLoop::run() {
 }  // namespace
 
 /// Accepts connections on the first event loop's thread, and deals them to all loops in turn.
-class HttpServer::Listener {
+class HttpServer::EventLoops {
  public:
-  Listener(const Tcp::endpoint& endpoint, ServeOptions options, std::size_t threads,
-           const std::function<std::unique_ptr<HttpHandler>()>& make_handler, std::atomic<int>& connections)
+  EventLoops(const Tcp::endpoint& endpoint, ServeOptions options, std::size_t threads,
+             const std::function<std::unique_ptr<HttpHandler>()>& make_handler, std::atomic<int>& connections)
       : options_(std::move(options)) {
     while (loops_.size() < threads) loops_.emplace_back(new EventLoop{options_, connections, make_handler()});
     acceptor_.emplace(loops_[0]->context, endpoint);
@@ -295,22 +295,22 @@ HttpServer::HttpServer(const std::string& address, const ServeOptions& options, 
                        std::atomic<int>& connections) {
   try {
     const Tcp::endpoint endpoint(asio::ip::make_address(address), static_cast<std::uint16_t>(options.port));
-    listener_ = std::make_unique<Listener>(endpoint, options, threads, make_handler, connections);
+    loops_ = std::make_unique<EventLoops>(endpoint, options, threads, make_handler, connections);
   } catch (const boost::system::system_error& error) {
     throw InputError(format_message("cannot listen on {}: {}. See {--host} and {--port}.",
                                     with_port(address, options.port), error.code().message()));
   }
   try {
-    listener_->start();
+    loops_->start();
   } catch (...) {
-    listener_->stop();
+    loops_->stop();
     throw;
   }
 }
 
-HttpServer::~HttpServer() { listener_->stop(); }
+HttpServer::~HttpServer() { loops_->stop(); }
 
-int HttpServer::port() const { return listener_->port(); }
+int HttpServer::port() const { return loops_->port(); }
 
 bool is_loopback(const std::string& address) {
   ErrorCode error;

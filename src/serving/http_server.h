@@ -24,9 +24,9 @@ class HttpServer {
   int port() const;
 
  private:
-  class Listener;
+  class EventLoops;
 
-  std::unique_ptr<Listener> listener_;
+  std::unique_ptr<EventLoops> loops_;
 };
 
 /// Returns whether a text is a numeric address that only this machine can reach.

@@ -16,9 +16,8 @@ namespace {
 Json take_json(std::string_view& body, std::string_view json_length) {
   std::size_t length = body.size();
   if (!json_length.empty()) {
-    const auto [end, error] = std::from_chars(json_length.data(), json_length.data() + json_length.size(), length);
-    require(error == std::errc() && end == json_length.data() + json_length.size() && length <= body.size(),
-            kJsonLengthHeader, "a length within the body", in_quotes(json_length));
+    length = parse_count(json_length).value_or(SIZE_MAX);
+    require(length <= body.size(), kJsonLengthHeader, "a length within the body", in_quotes(json_length));
   }
   const std::string_view text = std::exchange(body, body.substr(length)).substr(0, length);
   // This parser is quick to refuse a text, and limits its depth.

@@ -28,8 +28,10 @@ void append_objects(const ServedModel& served, std::span<const float> prediction
     text += '{';
     for (const Head& head : served.model->heads) {
       const std::span<const float> own = predictions.subspan(head.first, head.width);
-      if (head.task == Task::kMulticlass)
-        text += compact(head.column) + ":" + compact(head.classes[likeliest_class(own)]) + ",";
+      if (head.task == Task::kMulticlass) {
+        const std::optional<std::string_view> likeliest = likeliest_class(head, own);
+        text += compact(head.column) + ":" + (likeliest ? compact(*likeliest) : "null") + ",";
+      }
       for (std::size_t i = 0; i < own.size(); ++i, text += ',') append_number(own[i], text += keys[head.first + i]);
     }
     text.back() = '}';
@@ -149,12 +151,11 @@ std::string JsonRequests::recommend(ScoringCall& call, std::string& body) {
     if (key == "exclude")
       return for_each_item(key, value, [&](Value& id) { excluded_ids.emplace_back(reader_->scalar(id)); });
     const std::string_view text = reader_->scalar(value);
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), top);
-    require(error == std::errc() && end == text.data() + text.size() && top > 0, "top", "a whole number above 0",
-            in_quotes(text));
+    top = parse_count(text).value_or(0);
+    require(top > 0, "top", "a whole number above 0", in_quotes(text));
   });
   top = std::min(top, model.catalog->size());
-  call.check_rows(request_.rows() * top);
+  call.check_rows(request_.rows() * top, "the number of users times top is");
 
   const std::vector<std::uint64_t> excluded = numbers_of_items(model, std::move(excluded_ids));
   const Context context = call.context();
@@ -182,10 +183,8 @@ std::string describe_columns(const ServedModel& served) {
   const RowPredictor& predictor = served.predictor;
   Json columns = Json::array();
   for (std::size_t i = 0; i < predictor.names().size(); ++i) {
-    const std::optional<Role> role = predictor.roles()[i];
-    columns.push_back({{"name", predictor.names()[i]},
-                       {"role", role ? role_name(*role) : "vector"},
-                       {"required", predictor.is_required(i)}});
+    columns.push_back(
+        {{"name", predictor.names()[i]}, {"role", predictor.name_of_role(i)}, {"required", predictor.is_required(i)}});
   }
   return compact({{"model", served.model->options.name},
                   {"version", served.version},

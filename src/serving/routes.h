@@ -1,5 +1,6 @@
 #pragma once
 
+#include "serving/model_watcher.h"
 #include "serving/served_model.h"
 #include "shoal/options.h"
 

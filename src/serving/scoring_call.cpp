@@ -8,9 +8,9 @@
 
 namespace shoal {
 
-void ScoringCall::check_rows(std::size_t rows) const {
+void ScoringCall::check_rows(std::size_t rows, std::string_view subject) const {
   if (rows > most_rows)
-    throw HttpError(Status::kTooLarge, fmt::format("the request is over the limit of {}.", counted(most_rows, "row")));
+    throw HttpError(Status::kTooLarge, fmt::format("{} over the limit of {}.", subject, counted(most_rows, "row")));
 }
 
 Context ScoringCall::context() {

@@ -2,20 +2,22 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/json.h"
 #include "options/option.h"
+#include "serving/counters.h"
 #include "serving/served_model.h"
 
 namespace shoal {
 
-/// Returns JSON on one line. Bytes that are not UTF-8, as a client's text may have, are replaced.
-inline std::string compact(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+/// Returns any value as JSON on one line.
+inline std::string compact(const Json& json) { return on_one_line(json); }
 
 /// What one request is scored with, and the warnings that it has caused.
 struct ScoringCall {
   static constexpr std::string_view kOrigin = "the request";
 
-  /// Throws if the request has more `rows` than it may.
-  void check_rows(std::size_t rows) const;
+  /// Throws if the request has more `rows` than it may. `subject` begins the message.
+  void check_rows(std::size_t rows, std::string_view subject = "the request is") const;
   /// Returns a context that collects the warnings.
   Context context();
   /// Returns the predictions of the request's rows, as [rows, outputs].

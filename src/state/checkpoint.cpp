@@ -112,7 +112,7 @@ Snapshot Checkpoint::snapshot() const {
       }
     };
     snapshot.tables.push_back({table.at("name"), table.at("width"), table.at("vectors"),
-                               std::stoull(table.at("seed").get<std::string>(), nullptr, 16), read,
+                               from_hex(table.at("seed").get<std::string>()), read,
                                table.value<std::size_t>("extra", 0)});
   }
   return snapshot;

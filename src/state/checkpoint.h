@@ -16,7 +16,7 @@ struct CheckpointAccess {
 };
 
 /// Reads one checkpoint from its folder on disk: the manifest, and the model's state in the files that the manifest
-/// lists. docs/formats.md describes the format.
+/// lists. docs/reference/formats.md describes the format.
 class Checkpoint {
  public:
   /// Returns whether `folder` holds a checkpoint's manifest.

@@ -70,12 +70,12 @@ void CheckpointFolder::remove_beyond(const std::optional<Checkpoint>& latest) co
   }
 }
 
-void CheckpointFolder::announce(bool are_to_come) const {
+void CheckpointFolder::mark_expected(bool are_to_come) const {
   std::error_code ignored;
   are_to_come ? fs::create_directory(folder_, ignored) : fs::remove(folder_, ignored);
 }
 
-bool CheckpointFolder::is_announced() const {
+bool CheckpointFolder::awaits_first_checkpoint() const {
   std::error_code ignored;
   return fs::is_directory(folder_, ignored) && contents().empty();
 }

@@ -21,8 +21,8 @@ class CheckpointFolder {
   /// and returns nothing if there are none.
   std::optional<Checkpoint> latest(const Context& context, const CheckpointAccess& access = {}) const;
   /// An empty directory says that checkpoints are to come. This makes one or, if none are, removes one.
-  void announce(bool are_to_come) const;
-  bool is_announced() const;
+  void mark_expected(bool are_to_come) const;
+  bool awaits_first_checkpoint() const;
   /// Removes the checkpoints that do not lead up to `latest`: they are damaged, or belong to a run that was replaced.
   void remove_beyond(const std::optional<Checkpoint>& latest) const;
   /// Removes all checkpoints but the last `count` and the one at step `best`.

@@ -7,7 +7,8 @@
 #include "base/text.h"
 #include "state/checkpoint.h"
 
-// The reader and the writer of checkpoints share these names and checks. docs/formats.md describes the format.
+// The reader and the writer of checkpoints share these names and checks. docs/reference/formats.md describes the
+// format.
 
 namespace shoal {
 

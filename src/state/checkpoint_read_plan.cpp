@@ -79,7 +79,7 @@ CheckpointReadPlan::CheckpointReadPlan(const Checkpoint* checkpoint, const Hosts
   const std::vector<std::string> shares =
       checkpoint != nullptr ? divide_files(*checkpoint, accesses) : std::vector<std::string>(hosts.count());
   const Json own = Json::parse(hosts.all_to_all({shares.begin(), shares.end()})[0]);
-  has_found_damage_ = hosts.sum(std::vector{check(folder, own["files"], store, context) ? 0 : 1})[0] > 0;
+  has_found_damage_ = hosts.any(!check(folder, own["files"], store, context));
   if (has_found_damage_) return;
   tables_ = own["tables"];
   for (const Json& table : tables_) {

@@ -4,15 +4,15 @@
 #include <functional>
 #include <vector>
 
+#include "metrics/spill_vector.h"
+#include "metrics/task_metrics.h"
 #include "model/heads.h"
 #include "train/outputs.h"
-#include "train/spill_vector.h"
-#include "train/task_metrics.h"
 
 namespace shoal {
 
 /// Fits the Platt scaling of each binary label to the scores of one validation, and then gives those scores again as
-/// the calibrated model has them. So the rows need no second forward pass. docs/using-models.md has the rule.
+/// the calibrated model has them. So the rows need no second forward pass. docs/guides/using-models.md has the rule.
 class Calibrator {
  public:
   /// Scored rows beyond `most_bytes` wait in a temporary file.

@@ -3,15 +3,11 @@
 #include <fmt/format.h>
 
 #include "base/checks.h"
+#include "base/json.h"
 #include "comm/aborted.h"
 #include "optim/optimizer.h"
 
 namespace shoal {
-namespace {
-
-std::string compact_text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
-}  // namespace
 
 Checkpointer::Checkpointer(const CheckpointOptions& options, const fs::path& run_folder,
                            std::optional<Checkpoint> resumed, std::function<void()> after_each,
@@ -187,7 +183,7 @@ Checkpoint Checkpointer::write_after(const Checkpoint* previous, const Task& tas
 
 void Checkpointer::GrowingList::append(const Json& records) {
   text.pop_back();
-  for (const Json& record : records) text += (size++ > 0 ? ",\n" : "") + compact_text(record);
+  for (const Json& record : records) text += (size++ > 0 ? ",\n" : "") + on_one_line<Json>(record);
   text += ']';
 }
 
@@ -198,7 +194,7 @@ void Checkpointer::add_position(const Position& position, CheckpointWriter& writ
   writer.add_entry("position", json);
   writer.add_growing_entry("/position/history", history_.text);
   writer.add_growing_entry("/position/validations", validations_.text);
-  writer.add_growing_entry("/position/notes", compact_text(json["notes"]));
+  writer.add_growing_entry("/position/notes", on_one_line<Json>(json["notes"]));
 }
 
 }  // namespace shoal

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "metrics/task_metrics.h"
 #include "train/report_json.h"
-#include "train/task_metrics.h"
 
 namespace shoal {
 

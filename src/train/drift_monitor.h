@@ -3,9 +3,9 @@
 #include <array>
 #include <map>
 
+#include "metrics/metrics.h"
 #include "model/frozen_model.h"
 #include "strategy/exchange.h"
-#include "train/metrics.h"
 
 namespace shoal {
 

@@ -7,9 +7,9 @@
 
 #include "comm/meter.h"
 #include "embedding/page.h"
+#include "metrics/metrics.h"
 #include "optim/schedule.h"
 #include "shoal/results.h"
-#include "train/metrics.h"
 #include "train/outputs.h"
 #include "train/profile.h"
 #include "train/validation.h"

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "metrics/moving_window.h"
 #include "prepare/stream_rows.h"
 #include "train/drift_monitor.h"
-#include "train/moving_window.h"
 #include "train/publisher.h"
 #include "train/staged_rows.h"
 

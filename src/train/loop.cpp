@@ -7,9 +7,9 @@
 #include "base/clock.h"
 #include "base/messages.h"
 #include "base/report.h"
+#include "metrics/task_metrics.h"
 #include "train/curves.h"
 #include "train/follower.h"
-#include "train/task_metrics.h"
 
 namespace shoal {
 namespace {

@@ -10,8 +10,8 @@
 #include "base/range.h"
 #include "data/rows.h"
 #include "kernels/matrix.h"
+#include "metrics/metrics.h"
 #include "shoal/error.h"
-#include "train/metrics.h"
 
 namespace shoal {
 

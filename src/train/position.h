@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "metrics/task_metrics.h"
 #include "train/report_json.h"
-#include "train/task_metrics.h"
 
 namespace shoal {
 

@@ -24,8 +24,8 @@ struct ReplicaProfile {
   std::string trace;  ///< PyTorch's trace, if one was finished.
 };
 
-/// Adds up where each worker's time has gone, and finds the bottleneck and any straggler. docs/profiles.md describes
-/// its JSON.
+/// Adds up where each worker's time has gone, and finds the bottleneck and any straggler. docs/guides/profiles.md
+/// describes its JSON.
 class Profile {
  public:
   bool is_empty() const { return total_.empty(); }

@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
+#include "metrics/metric_keys.h"
 #include "shoal/options.h"
 #include "shoal/results.h"
-#include "train/metric_keys.h"
 
 // These functions turn results into JSON. The keys are public: the command prints them, and run folders store them.
 

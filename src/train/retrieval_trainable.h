@@ -1,9 +1,9 @@
 #pragma once
 
+#include "metrics/retrieval_metrics.h"
 #include "prepare/training_data.h"
 #include "train/builtin_trainable.h"
 #include "train/retrieval_learner.h"
-#include "train/retrieval_metrics.h"
 
 namespace shoal {
 

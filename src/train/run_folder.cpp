@@ -15,9 +15,6 @@
 namespace shoal {
 namespace {
 
-constexpr int kVersion = 1;
-constexpr const char* kRecordFile = "run.json";
-
 bool is_there(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(path, ignored);
@@ -51,9 +48,9 @@ File lock_folder(const fs::path& path) {
 }
 
 void save_activity(const fs::path& folder, const Json& activity, const std::map<std::string, std::string>& traces) {
-  Json record = {{"format", "shoal-activity"}, {"version", 1}};
+  Json record = {{"format", "shoal-activity"}, {"version", kActivityVersion}};
   record.update(activity);
-  write_file(folder / "activity.json", to_text(record));
+  write_file(folder / kActivityFile, to_text(record));
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder / "profile", ignored)) {
     const std::string name = entry.path().filename();
@@ -84,7 +81,7 @@ bool RunFolder::holds_result(const fs::path& path) {
   return is_there(path / kRecordFile) || is_model_folder(path / kModelFolder);
 }
 
-bool RunFolder::has_followed(const fs::path& path) {
+bool RunFolder::may_be_unfinished_stream(const fs::path& path) {
   const auto is_open_stream = [](const Json& record) {
     return Json(record.at("settings").at("follow") == true && record.at("complete") == false);
   };
@@ -152,7 +149,7 @@ void RunFolder::save(const Trainable& trainable, const Json& settings, const Tra
 }
 
 void RunFolder::save_record(const Json& settings, const TrainReport& report, bool complete) const {
-  Json record = {{"format", "shoal-run"}, {"version", kVersion}, {"complete", complete}, {"settings", settings}};
+  Json record = {{"format", "shoal-run"}, {"version", kRunVersion}, {"complete", complete}, {"settings", settings}};
   record.update(to_json(report, false));
   if (!complete) record["stop_reason"] = nullptr;
   write_file(path_ / kRecordFile, to_text(record));

@@ -8,6 +8,12 @@
 
 namespace shoal {
 
+inline constexpr const char* kRecordFile = "run.json";
+inline constexpr int kRunVersion = 1;
+inline constexpr int kFunctionRunVersion = 2;  ///< This is the version of a training function's record.
+inline constexpr const char* kActivityFile = "activity.json";
+inline constexpr int kActivityVersion = 1;
+
 /// Locks the folder that a run writes to, and saves the model and the run's record there. It touches only `model/`,
 /// `run.json` and `checkpoints/`.
 class RunFolder {
@@ -18,7 +24,7 @@ class RunFolder {
   static void check(const fs::path& path, bool overwrite);
   static bool holds_result(const fs::path& path);
   /// Returns whether the folder holds a run that followed a stream and did not end, or one without a record yet.
-  static bool has_followed(const fs::path& path);
+  static bool may_be_unfinished_stream(const fs::path& path);
   /// Returns the step of the model in a run folder, if the run's record tells it.
   static std::optional<std::uint64_t> step_of_model(const fs::path& path);
   /// Returns the flags that `auto` chose for the run in a folder, or an empty text if its record has none.

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "base/checks.h"
-#include "train/metric_keys.h"
-#include "train/metrics.h"
+#include "metrics/metric_keys.h"
+#include "metrics/metrics.h"
 
 namespace shoal {
 

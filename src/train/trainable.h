@@ -7,10 +7,10 @@
 #include "base/range.h"
 #include "comm/replica_group.h"
 #include "data/rows.h"
+#include "metrics/task_metrics.h"
 #include "state/snapshot.h"
 #include "strategy/accessors.h"
 #include "train/outputs.h"
-#include "train/task_metrics.h"
 
 // The training loop trains any `Trainable`. A built-in model is one, and a user's PyTorch module is another.
 

@@ -6,22 +6,28 @@
 
 #include "base/checks.h"
 #include "base/hash.h"
+#include "base/json.h"
 #include "base/messages.h"
 #include "base/report.h"
+#include "base/text.h"
 #include "base/url.h"
+#include "metrics/metric_keys.h"
 #include "options/table.h"
 #include "prepare/ranking_options.h"
-#include "train/metric_keys.h"
 #include "train/run_folder.h"
 
 namespace shoal {
 namespace {
 
 constexpr std::string_view kSearchFormat = "shoal-search";
-constexpr int kSearchVersion = 1;
-constexpr const char* kSearchFile = "search.json";
 
 bool has_number(const Json& record, const std::string& key) { return record.contains(key) && record[key].is_number(); }
+
+/// Returns a record's metric with the sign that makes more better, or nothing if the record lacks it.
+std::optional<double> objective(const Json& record, const std::string& metric, const std::string& mode) {
+  if (!has_number(record, metric)) return std::nullopt;
+  return record[metric].get<double>() * (mode == "max" ? 1 : -1);
+}
 
 bool has_ended(const Json& trial) { return trial.at("status") == "finished" || trial.at("status") == "stopped"; }
 
@@ -266,8 +272,7 @@ void Search::resolve_metric(const Json& record, bool is_final) {
 }
 
 std::optional<double> Search::objective_of(const Json& record) const {
-  if (!has_number(record, options_.metric)) return std::nullopt;
-  return record[options_.metric].get<double>() * (options_.mode == "max" ? 1 : -1);
+  return objective(record, options_.metric, options_.mode);
 }
 
 std::optional<double> Search::best_objective_within(const Json& trial, std::size_t records) const {
@@ -282,9 +287,9 @@ std::optional<std::size_t> Search::best() const {
   std::optional<std::size_t> found;
   std::optional<double> greatest;
   for (std::size_t trial = 0; trial < trials_.size(); ++trial) {
-    const std::optional<double> objective =
+    const std::optional<double> own =
         has_ended(trials_[trial]) ? objective_of(trials_[trial]["metrics"]) : std::nullopt;
-    if (objective > greatest) std::tie(found, greatest) = std::pair(trial, objective);
+    if (own > greatest) std::tie(found, greatest) = std::pair(trial, own);
   }
   return found;
 }
@@ -296,7 +301,7 @@ Json Search::to_json() const {
           {"invocation", options_.invocation},
           {"space", shoal::to_json(options_.space)},
           {"seed", options_.seed},
-          {"settings", fmt::format("{:016x}", hash_bytes(options_.settings))},
+          {"settings", in_hex(hash_bytes(options_.settings))},
           {"metric", options_.metric},
           {"mode", options_.mode},
           {"seconds", now() - opened_at_},
@@ -320,7 +325,7 @@ std::string name_of_trial(std::size_t trial) { return fmt::format("trial-{:03}",
 std::string describe_value(const Json& value) {
   if (value.is_number_float()) return fmt::format("{:.4g}", value.get<double>());
   if (value.is_null()) return "-";
-  return value.is_string() ? value.get<std::string>() : value.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return value.is_string() ? value.get<std::string>() : on_one_line(value);
 }
 
 std::vector<std::size_t> ranking_of(const Json& search) {
@@ -328,10 +333,8 @@ std::vector<std::size_t> ranking_of(const Json& search) {
   const std::string metric = search.at("metric");
   std::vector<std::size_t> order(trials.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](std::size_t trial) -> double {
-    const Json& metrics = trials[trial].at("metrics");
-    if (!has_ended(trials[trial]) || !has_number(metrics, metric)) return INFINITY;
-    return metrics[metric].get<double>() * (search.at("mode") == "max" ? -1 : 1);
+  std::ranges::stable_sort(order, std::greater(), [&](std::size_t trial) {
+    return has_ended(trials[trial]) ? objective(trials[trial].at("metrics"), metric, search.at("mode")) : std::nullopt;
   });
   return order;
 }

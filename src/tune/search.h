@@ -10,6 +10,9 @@
 
 namespace shoal {
 
+inline constexpr const char* kSearchFile = "search.json";
+inline constexpr int kSearchVersion = 1;
+
 /// The options of a hyperparameter search: its space, its metric, successive halving and its folder.
 struct SearchOptions {
   std::vector<Dimension> space;
@@ -57,7 +60,7 @@ class Search {
   /// "was_cut_short".
   void end(std::size_t trial, const Json& outcome, const Context& context);
 
-  /// Returns the content of search.json, which docs/formats.md describes.
+  /// Returns the content of search.json, which docs/reference/formats.md describes.
   Json to_json() const;
 
  private:

@@ -1,4 +1,4 @@
-"""What a release stored keeps opening, and reads as docs/formats.md says."""
+"""What a release stored keeps opening, and reads as docs/reference/formats.md says."""
 
 import csv
 import io

@@ -10,7 +10,17 @@ import pytest
 
 from network import finish, rank_variables
 from ranks import start, train
-from support import SHOAL, command, command_json, command_predictions, needs_hosts, outcome, strategy, untimed
+from support import (
+    SHOAL,
+    command,
+    command_json,
+    command_predictions,
+    needs_hosts,
+    needs_linux_calls,
+    outcome,
+    strategy,
+    untimed,
+)
 
 pytestmark = needs_hosts
 
@@ -53,7 +63,8 @@ def test_rows_cross_the_network_only_without_a_shared_folder_and_give_the_same_f
     assert outcome("run") == outcome("private/run")
     pages = size_of("run/checkpoints/step-*10/table-0-host2-*.safetensors")
     assert pages > 100_000
-    assert apart - shared > pages + size_of("run/model/table-00002.safetensors")
+    # The number of heartbeats and acknowledgements, which are counted too, varies with the runs' timing.
+    assert apart - shared == pytest.approx(pages + size_of("run/model/table-00002.safetensors"), rel=0.15)
 
     # Host 1 and host 2 read their pages themselves, or get them from rank 0.
     flags = (clicks, *SHARDED, "--valid-fraction", 0, "--max-steps", 11, "--resume", "--out")
@@ -121,6 +132,7 @@ def test_the_merged_metrics_are_those_of_all_rows(network, flags):
     assert {key: best[key] for key in compared} == pytest.approx(compared, abs=1e-6)
 
 
+@needs_linux_calls
 def test_containers_that_share_a_network_are_hosts_of_their_own(network, clicks):
     job = [SHOAL, "train", clicks, "--max-steps", 2, "--hidden", 16, "--json"]
     for container, hosts in (((), 1), (("unshare", "--ipc"), 2)):

@@ -197,6 +197,20 @@ def test_inspect_reports_roles_and_statistics():
     assert "city    sparse           1          2\n" in command("inspect", rows).stdout
 
 
+def test_the_generated_shop_has_a_signal_that_needs_its_tables():
+    command("synth", "--workload", "shop", "--rows", 20_000, "--out", "shop")
+    lines = {path.name: len(path.read_text().splitlines()) for path in Path("shop").iterdir()}
+    assert lines == {"users.csv": 2001, "items.csv": 1001, "log.csv": 20_001}
+    train = ("train", "shop/log.csv", "--ignore", "buy", "--model", "deepfm", "--hidden", 32)
+    joined = command_json(*train, "--join", "shop/users.csv:user", "--join", "shop/items.csv:item")
+    assert joined["best"]["valid_auc"] > command_json(*train)["best"]["valid_auc"] + 0.03
+    assert "must name a folder" in command("synth", "--workload", "shop", "--rows", 1, "--out", "-", status=2).stderr
+
+
+def test_csv_under_the_name_of_parquet_gets_a_warning(run, clicks):
+    assert "is written as CSV" in command("predict", run, clicks, "--out", "scores.parquet").stderr
+
+
 def test_synth_follows_its_seed_and_writes_gzip_when_asked():
     for name, seed in (("a.csv", 1), ("b.csv.gz", 1), ("c.csv", 2)):
         command("synth", "--rows", 9000, "--seed", seed, "--out", name)

@@ -133,22 +133,13 @@ def test_an_optimizer_that_servers_lack_is_refused_with_a_way_out():
     ).run()
 
 
-@pytest.mark.parametrize(
-    ("optimizer", "arguments", "expected"),
-    [
-        ("adamw", {"lr": 0.1}, "adamw"),
-        ("adamw", {"initial_accumulator_value": 0.1}, "adagrad"),
-        (torch.optim.RMSprop, {"lr": 0.1}, "adagrad"),
-        (None, {"lr": 0.1}, "adagrad"),
-    ],
-)
-def test_moved_tables_with_only_arguments_take_the_modules_optimizer_if_they_can(optimizer, arguments, expected):
+def test_moved_tables_with_only_arguments_get_adagrad():
     def trained(**more):
         usual = {"epochs": 1, "heterogeneous_strategy": named("allreduce", "sharded")}
-        trainer = make_trainer(Net, optimizer=optimizer, sparse_optimizer_args=arguments, **usual, **more)
+        trainer = make_trainer(Net, optimizer="adamw", sparse_optimizer_args={"lr": 0.1}, **usual, **more)
         return trainer.run().model.to_torch()
 
-    assert_same_weights(trained(), trained(sparse_optimizer=expected), 0)
+    assert_same_weights(trained(), trained(sparse_optimizer="adagrad"), 0)
 
 
 def test_a_gradient_hook_on_a_moved_table_is_refused():

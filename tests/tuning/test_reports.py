@@ -15,7 +15,7 @@ from labelled_rows import KINDS, make_visits, trainer_for
 from loops import die_once, fit
 from modules import make_frame
 from shoal import tune
-from support import ROOT, command
+from support import ROOT, command, command_json
 
 HOSTILE = ["<script>", "</td><script>document.title='ran'</script>", '"><img src=x onerror="document.title=1">']
 PROBE = """<!doctype html><iframe src="page.html" width="{width}" height="900"></iframe><pre></pre><script>
@@ -63,6 +63,28 @@ def test_a_run_is_drawn_and_its_names_stay_text(width):
     best = json.loads(Path("run/run.json").read_text())["best"]
     for text in (f"{best['valid_auc']:.4f}", "The bottleneck is", "shoal train '<b>rows.csv' --label label"):
         assert text in seen["text"]
+
+
+def test_labelled_rows_add_their_metrics_and_the_importance_of_the_columns():
+    frame = make_frame(3000).rename(columns={"item_id": HOSTILE[1]})
+    frame[:2000].to_csv("train.csv", index=False)
+    frame[2000:].to_csv("<i>test.csv", index=False)
+    command("train", "train.csv", "--label", "label", "--out", "run")
+    command("report", "run", "<i>test.csv")
+    text = shown(Path("run/report.html").read_text(), 360)["text"]
+    figures = command_json("evaluate", "run", "<i>test.csv", "--importance", "--intervals")
+    low, high = figures["intervals"]["auc"]
+    assert "On <i>test.csv" in text
+    assert f"{figures['auc']:.4f} ± {(high - low) / 2:.4f}" in text
+    assert HOSTILE[1] in [each["column"] for each in figures["importance"]]
+    assert "\n".join(f"{each['column']}\n{each['auc_drop']:.4f}" for each in figures["importance"]) in text
+
+
+def test_flags_for_rows_need_rows_and_the_page_never_replaces_them(run, clicks):
+    assert "--group requires DATA" in command("report", run, "--group", "C1", status=2).stderr
+    shutil.copy(clicks, "test.csv")
+    assert "one of the files to read" in command("report", run, "test.csv", "--out", "test.csv", status=2).stderr
+    assert Path("test.csv").read_bytes() == clicks.read_bytes()
 
 
 def test_each_label_is_drawn_and_its_name_and_classes_stay_text():

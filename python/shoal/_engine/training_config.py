@@ -1,13 +1,10 @@
 """A trainer's arguments about updates, and which optimizer they give the embedding tables."""
 
-import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from shoal import _core
-from shoal._common.errors import InputError
-from shoal._engine.optimizers import dense_equivalent, engine_optimizer
+from shoal._engine.optimizers import dense_equivalent
 from shoal._engine.stacks import OptimizerStack
 
 _DEFAULT_FOR_TABLES = "adagrad"
@@ -44,15 +41,9 @@ class TrainingConfig:
             return _DEFAULT_FOR_TABLES, self.sparse_optimizer_args
         return dense_equivalent(self.optimizer), {**self.optimizer_args, **self.sparse_optimizer_args}
 
-    def optimizer_of_moved_tables(
-        self, is_usable: Callable[[_core.OptimizerOptions], bool] = lambda options: True
-    ) -> tuple[Any, Mapping[str, Any]]:
-        """Returns the same for the tables of a PyTorch module that shards or servers update.
+    def optimizer_of_moved_tables(self) -> tuple[Any, Mapping[str, Any]]:
+        """Returns the same for a module's tables on shards or servers, unless those follow the module's optimizer.
 
-        The module's `optimizer` may be one that those lack. If the user has named no other, the tables get the default.
+        They may lack that optimizer, so `sparse_optimizer_args` alone are the default's.
         """
-        chosen = self.optimizer_of_tables()
-        with contextlib.suppress(InputError):
-            if self.sparse_optimizer is not None or is_usable(engine_optimizer(*chosen)):
-                return chosen
-        return _DEFAULT_FOR_TABLES, self.sparse_optimizer_args
+        return self.sparse_optimizer or _DEFAULT_FOR_TABLES, self.sparse_optimizer_args

@@ -244,7 +244,6 @@ def test_ids_stay_text_in_the_csv():
     ("line", "message"),
     [
         ("recommend model ids.txt", "is not a header but an id, pass --no-header"),
-        ("recommend model users.csv --out top.parquet", "written as CSV"),
         ("train log.csv --task retrieval --user user --item item --select auc", "hit_rate"),
         ("recommend model users.csv --top 0", "--top must be at least 1"),
         ("recommend model items.csv", "items.csv: lacks the column user"),

@@ -137,8 +137,7 @@ def _choose_optimizer(
     else:
         try:
             followed = None
-            chosen = config.optimizer_of_moved_tables(lambda options: follows and _can_fuse(options, config.device))
-            options = engine_optimizer(*chosen).for_tables()
+            options = engine_optimizer(*config.optimizer_of_moved_tables()).for_tables()
         except NotInEngineError as lack:
             raise InputError(f"TorchRec's tables cannot be updated with {lack}.") from None
     if not _can_fuse(options, config.device):
