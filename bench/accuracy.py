@@ -25,7 +25,7 @@ from accuracy_chart import draw
 from accuracy_sets import SETS, Splits, split
 from boosted_trees import PEERS, THREADS, cpu_seconds, measure, result_of
 from harness import SHOAL, describe_machine, folder_for_cpu, output_of, pin_to_two_cores, print_table
-from network import isolate
+from network import can_make_hosts, isolate
 from real_sets import FOLDER
 
 IDEAS = ("--knots", "--statistics", "--average", "--rare-decay", "--calibrate")
@@ -209,7 +209,8 @@ def main() -> None:
     args = parser.parse_args()
     if not FOLDER.is_dir():
         parser.error(f"{FOLDER} is missing. Name the folder of the real data sets in SHOAL_DATA.")
-    isolate()
+    if can_make_hosts():
+        isolate()
     pin_to_two_cores()
     settings = Settings(args.sets, range(args.seeds), args.rows)
     print(settings.caption(), flush=True)

@@ -38,7 +38,7 @@ echo "\$ shoal serve ranker --port 0"
 server=$!
 trap 'kill $server' EXIT
 until address=$(grep -so 'http://[0-9.:]*' server.log); do
-    kill -0 $server
+    kill -0 $server 2>/dev/null || { cat server.log >&2 && trap - EXIT && exit 1; }
     sleep 0.1
 done
 request='{"shared": {"user": "u1"}, "rows": [{"item": "i1"}, {"item": "i2"}]}'

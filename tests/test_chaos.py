@@ -6,6 +6,7 @@ import json
 import os
 import random
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -148,6 +149,20 @@ def strike(job, chance):
     return kind
 
 
+def strike_repeatedly(job, chance, longest_pause):
+    """Returns what it did before the run ended."""
+    blows = []
+    for _ in range(chance.randint(2, 5)):
+        # Most blows wait until the run trains again.
+        starts, patience = len(blows) and len(re.findall("resumed |strategy ", job.log())), time.monotonic() + 8
+        while len(re.findall("resumed |strategy ", job.log())) == starts and time.monotonic() < patience:
+            if job.tend(0.02) or chance.random() < 0.01:
+                break
+        if not job.tend(chance.uniform(0, longest_pause)):
+            blows.append(strike(job, chance))
+    return blows
+
+
 def summary_of(run):
     model, record = outcome(run)
     files = {str(name): hashlib.sha256(content).hexdigest() for name, content in model.items()}
@@ -218,21 +233,17 @@ def test_a_run_survives(rows, steady_runs, seed):
     before = shared_memory()
     with contextlib.ExitStack() as stack:
         seconds, steady = steady_run(stack, arguments, hosts, steady_runs)
-        job, blows = Job(stack, arguments, hosts, "run"), []
-        for _ in range(chance.randint(2, 5)):
-            # Most blows wait until the run trains again.
-            starts, patience = len(blows) and len(re.findall("resumed |strategy ", job.log())), time.monotonic() + 8
-            while len(re.findall("resumed |strategy ", job.log())) == starts and time.monotonic() < patience:
-                if job.tend(0.02) or chance.random() < 0.01:
-                    break
-            if not job.tend(chance.uniform(0, seconds / 4)):
-                blows.append(strike(job, chance))
+        # If the machine was busier during the steady run, this one may end before its first blow.
+        while not (blows := strike_repeatedly(job := Job(stack, arguments, hosts, "run"), chance, seconds / 4)):
+            wait_until(lambda: not job.survivors())
+            shutil.rmtree("run")
+            os.remove("run.log")
+            seconds /= 2
         assert job.tend(DEADLINE_SECONDS), f"it hangs after {blows}\n{job.log()}"
         wait_until(lambda: all(driver.poll() is not None for driver in job.drivers))
         wait_until(lambda: not job.survivors(), seconds=5)
 
     print(pair, hosts, workers, blows)
-    assert blows
     assert shared_memory() == before
     assert "damaged" not in job.log()
     assert not list(Path("run").rglob(".*"))

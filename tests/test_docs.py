@@ -88,7 +88,7 @@ def test_the_demo_runs():
     done = subprocess.run([ROOT / "examples" / "demo.sh", SHOAL, "demo"], capture_output=True, text=True, check=True)
     assert "generated" in done.stdout.splitlines()[0]
     assert re.search(r'"predictions":\[\{"prediction_click":0\.\d+', done.stdout)
-    assert "Importance of the columns" in Path("demo/report.html").read_text()
+    assert "Importance for the loss" in Path("demo/report.html").read_text()
 
 
 def test_the_cpp_example_builds_against_the_installed_package(tmp_path):

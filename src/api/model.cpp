@@ -62,10 +62,10 @@ std::shared_ptr<const FrozenModel> updated(const std::shared_ptr<const FrozenMod
 }
 
 /// Works as `updated` does, except that if only the `other` model has joins, the options are for that one alone.
-std::shared_ptr<const FrozenModel> updated_beside(const std::shared_ptr<const FrozenModel>& model,
-                                                  const FrozenModel& other, const PredictOptions& options,
-                                                  const Context& context,
-                                                  const std::optional<std::string>& out = std::nullopt) {
+std::shared_ptr<const FrozenModel> updated_unless_for(const std::shared_ptr<const FrozenModel>& model,
+                                                      const FrozenModel& other, const PredictOptions& options,
+                                                      const Context& context,
+                                                      const std::optional<std::string>& out = std::nullopt) {
   if (other.preprocessor.joins && !model->preprocessor.joins) return model;
   return updated(model, options, context, out);
 }
@@ -93,10 +93,10 @@ auto with_recommender(const std::shared_ptr<const FrozenModel>& model, const std
   if (!options.rank_with.empty()) {
     const auto ranking = std::make_shared<const FrozenModel>(load_model(RunFolder::find_model(options.rank_with)));
     if (!ranking->preprocessor.stages.empty()) throw_needs_python(options.rank_with);
-    sources.rank_with = updated_beside(ranking, *model, options, context, out);
+    sources.rank_with = updated_unless_for(ranking, *model, options, context, out);
   }
   const std::shared_ptr<const FrozenModel> own =
-      updated_beside(model, sources.rank_with ? *sources.rank_with : *model, options, context, out);
+      updated_unless_for(model, sources.rank_with ? *sources.rank_with : *model, options, context, out);
   Recommender recommender(own, sources, options, threads_for(options), context);
   return use(recommender);
 }
@@ -167,9 +167,10 @@ Analysis Model::compare(const Model& other, const std::vector<std::string>& data
   for (const Model* each : {this, &other}) check_evaluation(*each->frozen_, options, true);
   const FileSource source(data, options.text);
   const std::size_t threads = threads_for(options);
-  const Baseline baseline(Predictor::of(*updated_beside(other.frozen_, *frozen_, options, context), options, context),
-                          source, options, threads, context);
-  const std::shared_ptr<const FrozenModel> own = updated_beside(frozen_, *other.frozen_, options, context);
+  const Baseline baseline(
+      Predictor::of(*updated_unless_for(other.frozen_, *frozen_, options, context), options, context), source, options,
+      threads, context);
+  const std::shared_ptr<const FrozenModel> own = updated_unless_for(frozen_, *other.frozen_, options, context);
   return analyze_source(Predictor::of(*own, options, context), source, options, threads, context, &baseline);
 }
 
@@ -190,6 +191,8 @@ std::vector<Recommendation> Model::recommend(const std::vector<std::string>& use
 
 std::uint64_t Model::recommend_to_csv(const std::vector<std::string>& users, const std::string& out,
                                       const PredictOptions& options, const Context& context) const {
+  if (lower(out).ends_with(".parquet"))
+    throw InputError(format_message("{--out}: the top items are written as CSV, so end {} in .csv.", shown(out)));
   return with_recommender(frozen_, users, options, context, out, [&](Recommender& recommender) {
     CsvFile csv(out, options, context);
     csv.text = "user,rank,item,score\n";

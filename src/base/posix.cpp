@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstring>
 #include <ctime>
 #include <numeric>
@@ -59,6 +60,8 @@ void wake_all(const std::atomic<std::uint32_t>& /*word*/) {}
 void end_with_parent(int parent) {
   // The system continues a suspended process if its process group loses its last parent outside the group.
   setpgid(0, 0);
+  // A terminal may suspend a group that is not in its foreground when that prints.
+  std::signal(SIGTTOU, SIG_IGN);
   std::thread([parent] {
     while (getppid() == parent) std::this_thread::sleep_for(std::chrono::milliseconds(50));
     _exit(1);

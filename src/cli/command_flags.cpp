@@ -176,7 +176,9 @@ CLI::App& add_report(CLI::App& program, ReportCommand& command, TrainOptions& sh
   CLI::Option* data = app.get_option("DATA")->required(false);
   data->description("Labelled rows, on which the page measures the model and the importance of its columns");
   for (CLI::Option* option : app.get_options()) {
-    if (!option->get_positional() && option != app.get_help_ptr()) option->needs(data);
+    if (option->get_positional() || option == app.get_help_ptr()) continue;
+    // With a text of its own, the help does not repeat the need beside each flag.
+    option->needs(data)->option_text(option->get_option_text().empty() ? " " : option->get_option_text());
   }
   flags.set_heading("Options");
   flags.add("--out", "FILE", &command.out, "The HTML file to write [DIR/report.html]");
@@ -246,7 +248,8 @@ CLI::App& add_synth(CLI::App& program, SynthOptions& options) {
                     "Examples:\n  shoal synth --rows 100000 --out clicks.csv\n"
                     "  shoal synth --workload shop --rows 200000 --out shop");
   flags.add("--rows", "N", &options.rows, "")->description("How many (required)")->required();
-  flags.add("--out", "FILE", &options.out, "The CSV file to write; gzip if it ends in .gz (required)")->required();
+  flags.add("--out", "FILE", &options.out, "The CSV file, gzip if it ends in .gz; or a shop's folder (required)")
+      ->required();
   flags.add("--workload", "NAME", &options.workload,
             "small or standard: up to 10^5 or 10^6 ids a column. shop: users, items and a log, in the folder --out");
   flags.add("--seed", "N", &options.seed, "Picks the rows; the signal stays the same");

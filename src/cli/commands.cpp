@@ -24,6 +24,7 @@
 #include "cluster/launch.h"
 #include "data/schema.h"
 #include "files/file_source.h"
+#include "files/join_files.h"
 #include "files/part_files.h"
 #include "report/page.h"
 #include "shoal/shoal.h"
@@ -58,12 +59,15 @@ void execute(const ReportCommand& command, Console& console) {
   const fs::path out = command.out.empty() ? fs::path(command.folder) / "report.html" : fs::path(command.out);
   Json evaluation;
   if (!command.data.empty()) {
-    for (const std::vector<std::string>* paths : {&command.data, &command.options.items, &command.options.exclude})
-      refuse_as_output(*paths, out);
-    const Model model = Model::load(command.folder);
     PredictOptions options = command.options;
+    for (const std::vector<std::string>& paths : {command.data, options.items, options.exclude, options.history_from})
+      refuse_as_output(paths, out);
+    for (const std::string& join : options.join) refuse_as_output({split_join(join).first}, out);
+    const Model model = Model::load(command.folder);
     options.intervals = options.importance = !model.is_for_retrieval();
     evaluation = to_json(model.analyze(command.data, options, console.context()));
+    if (options.top) evaluation["top"] = *options.top;
+    evaluation["excludes"] = !options.exclude.empty();
     for (const std::string& path : command.data) evaluation["data"].push_back(to_utf8(without_secrets(path)));
   }
   const std::string page = page_of_folder(command.folder, evaluation);
@@ -86,6 +90,7 @@ void execute(const PredictCommand& command, Console& console) {
   const std::string out = prepare_output(command);
   const std::uint64_t rows = model.predict_to_csv(command.data, out, command.options, context);
   if (out != "-") console.print(fmt::format("wrote {} to {}", counted(rows, "prediction"), shown(out)));
+  if (rows == 0 && command.options.parts > 1) console.print("note     small data may all fall into other parts.");
 }
 
 void execute(const RecommendCommand& command, Console& console) {

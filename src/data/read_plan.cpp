@@ -134,9 +134,13 @@ ColumnSources::ColumnSources(const ReadPlan& plan, const Sample& source) : empty
   if (!plan.group.empty()) group = locate(plan.group);
   for (const std::string& name : plan.texts) texts.push_back(locate(name));
   if (lacking.empty()) return;
-  if (NameIndex(schema.joined_features()).find(lacking[0])) {
-    throw InputError(fmt::format("{}: column {} is joined, but only the data's own can split, group or describe rows.",
-                                 source.origin, in_quotes(lacking[0])));
+  // While only one side of a retrieval model is read, the other side's id counts as joined.
+  const auto is_lacking_id = [&](const Column& column) { return column.is_id && column.name == lacking[0]; };
+  if (NameIndex(schema.joined_features()).find(lacking[0]) && std::ranges::none_of(schema.columns, is_lacking_id)) {
+    throw InputError(
+        fmt::format("{}: column {} is joined, but only the data's own can split, group or describe rows. Merge it into "
+                    "the data for that.",
+                    source.origin, in_quotes(lacking[0])));
   }
   // Among the model's own columns, one that is there does not stand for one that is not.
   Names candidates = source.names;

@@ -251,7 +251,7 @@ void FileSource::refuse_as_output(const fs::path& path) const {
   if (includes(files_, path)) throw_is_input(path);
 }
 
-bool names_file(std::vector<std::string> data, const fs::path& path) {
+bool is_among_inputs(std::vector<std::string> data, const fs::path& path) {
   std::erase_if(data, [](const std::string& place) {
     std::error_code ignored;
     return place == "-" || is_url(place) || fs::is_other(place, ignored);
@@ -260,7 +260,7 @@ bool names_file(std::vector<std::string> data, const fs::path& path) {
 }
 
 void refuse_as_output(const std::vector<std::string>& data, const fs::path& path) {
-  if (names_file(data, path)) throw_is_input(path);
+  if (is_among_inputs(data, path)) throw_is_input(path);
 }
 
 }  // namespace shoal

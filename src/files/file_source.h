@@ -43,7 +43,7 @@ class FileSource final : public Source {
 };
 
 /// Returns whether `path` is among the local files that `data` stands for. It opens no pipe and no URL.
-bool names_file(std::vector<std::string> data, const fs::path& path);
+bool is_among_inputs(std::vector<std::string> data, const fs::path& path);
 /// Throws if it is.
 void refuse_as_output(const std::vector<std::string>& data, const fs::path& path);
 

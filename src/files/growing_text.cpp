@@ -39,6 +39,8 @@ DataFile GrowingText::start_of(const std::string& name, std::string_view first_b
   // The separator is not known yet, but a cut within a quoted cell is to be avoided where it can be.
   std::size_t length = 0;
   for (const char separator : kSeparators) {
+    // Most text has spaces, and a quote after one would seem to open a cell.
+    if (separator == ' ') continue;
     const std::size_t own = shoal::whole_records(first_bytes, separator);
     if (own > 0 && (length == 0 || own < length)) length = own;
   }

@@ -136,7 +136,13 @@ class RowWriter final : public PipelineStage {
 
 std::vector<GeneratedFile> files_of_shop(const SynthOptions& options) {
   const fs::path folder = options.out;
-  if (folder == "-") throw InputError(format_message("a shop is three files, so {--out} must name a folder."));
+  if (folder == "-" || folder.extension() == ".csv")
+    throw InputError(format_message("a shop is three files, so {--out} must name a folder."));
+  for (const char* name : {"users.csv", "items.csv", "log.csv"}) {
+    if (std::error_code ignored; fs::exists(folder / name, ignored))
+      throw InputError(
+          format_message("{}: exists already. Remove it, or choose another {--out}.", shown(folder / name)));
+  }
   make_folder(folder, folder);
   const auto rows = static_cast<std::size_t>(options.rows);
   return {{folder / "users.csv", "user,age,city", ShopGenerator::kUsers, ShopGenerator::append_user},

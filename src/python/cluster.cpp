@@ -32,9 +32,9 @@ std::vector<std::size_t> servers_by_host(const StrategyOptions& options, std::si
 void bind_folders(nb::module_& module) {
   module.def("files_of", files_of, "data"_a);
   module.def(
-      "names_file",
-      [](const std::vector<std::string>& data, const std::string& path) { return names_file(data, path); }, "data"_a,
-      "path"_a);
+      "is_among_inputs",
+      [](const std::vector<std::string>& data, const std::string& path) { return is_among_inputs(data, path); },
+      "data"_a, "path"_a);
   module.def(
       "refuse_as_output",
       [](const std::vector<std::string>& data, const std::string& path) { refuse_as_output(data, path); }, "data"_a,

@@ -157,7 +157,7 @@ std::string draw_bars(const std::vector<std::string>& parts, const std::vector<B
   return markup + "</div>";
 }
 
-std::string draw_lengths(const std::vector<std::pair<std::string, double>>& lengths) {
+std::string draw_value_bars(const std::vector<std::pair<std::string, double>>& lengths) {
   double most = 1e-12;
   for (const auto& [name, length] : lengths) most = std::max(most, length);
   std::string markup;

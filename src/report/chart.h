@@ -43,6 +43,6 @@ struct Bar {
 /// Draws stacked bars. Each bar is divided in proportion among the same named parts.
 std::string draw_bars(const std::vector<std::string>& parts, const std::vector<Bar>& bars);
 /// Draws a named bar for each number, with the number after it. The largest fills the width.
-std::string draw_lengths(const std::vector<std::pair<std::string, double>>& lengths);
+std::string draw_value_bars(const std::vector<std::pair<std::string, double>>& lengths);
 
 }  // namespace shoal::html

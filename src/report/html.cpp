@@ -37,7 +37,7 @@ svg { display: block; width: 100%; height: auto; overflow: visible } svg text { 
 svg .rule { stroke: var(--line) } svg .event { stroke: var(--c4); stroke-dasharray: 3 3 }
 .legend { display: flex; flex-wrap: wrap; gap: 0 14px; color: var(--soft); font-size: 13px }
 .legend i { display: inline-block; width: 10px; height: 10px; margin-right: 5px; border-radius: 2px }
-.halves { grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)) } .card .rows { border: 0; margin: 0; padding: 0 }
+.wide { grid-template-columns: repeat(auto-fit, minmax(min(330px, 100%), 1fr)) } .card .rows { border: 0; margin: 0; padding: 0 }
 .lengths { display: grid; grid-template-columns: fit-content(40%) 1fr max-content; gap: 6px 10px; align-items: center;
   margin: 10px 0; font-size: 13px; font-variant-numeric: tabular-nums }
 .lengths i { height: 14px; border-radius: 3px; background: var(--c0) } .lengths i + span { text-align: right }
@@ -81,7 +81,7 @@ std::string note(std::string_view text) {
   return text.empty() ? "" : fmt::format("<p class=\"note\">{}</p>", escaped(text));
 }
 
-std::string halves(std::string_view markup) { return fmt::format("<div class=\"grid halves\">\n{}</div>\n", markup); }
+std::string wide_grid(std::string_view markup) { return fmt::format("<div class=\"grid wide\">\n{}</div>\n", markup); }
 
 std::string grid(std::string_view markup) {
   return markup.empty() ? "" : fmt::format("<div class=\"grid\">\n{}</div>\n", markup);

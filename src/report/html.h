@@ -16,8 +16,8 @@ std::string section(std::string_view title, std::string_view markup);
 std::string card(std::string_view title, std::string_view markup, std::string_view remark = {});
 /// Lays cards out side by side.
 std::string grid(std::string_view markup);
-/// Lays two wide cards out side by side, or one across the page.
-std::string halves(std::string_view markup);
+/// Does the same, and widens the cards until they fill their line.
+std::string wide_grid(std::string_view markup);
 std::string folded(std::string_view title, std::string_view markup);
 std::string note(std::string_view text);
 std::string code(std::string_view text);

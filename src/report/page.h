@@ -15,7 +15,7 @@ std::string page_of_search(const Json& search, const Json& best);
 /// Returns what a run's folder has for its page, or null if the folder has no record.
 Json read_run(const fs::path& folder);
 /// Returns the page of a run's folder or of a search's. `evaluation` is null, or has what `shoal evaluate` says of the
-/// model and the names of the `data`.
+/// model, the names of the `data`, any `top`, and whether it `excludes` seen items.
 std::string page_of_folder(const fs::path& folder, const Json& evaluation);
 
 }  // namespace shoal

@@ -118,7 +118,7 @@ std::string charts_of_label(const Json& run, const std::string& label) {
                "step",
                {{"model", points(validations, "recall")},
                 {"popularity", points(validations, "popularity_recall"), kGrey, Series::Style::kGuide}},
-               "The share of a user's items that are among the top ones. Popularity recommends the most frequent "
+               "The share of a user's items that are among the top ones. The dashed line recommends the most frequent "
                "items."}) +
          draw({title("ROC"),
                "false positive rate",
@@ -227,7 +227,8 @@ std::string run_tiles(const Json& run) {
   add_figure("Validation log loss", part_of(best, "valid_logloss"));
   if (part_of(best, "valid_logloss").is_null()) add_figure("Validation loss", part_of(best, "valid_loss"));
   if (is_multiclass(best, "")) add_figure("Validation accuracy", best["valid_accuracy"]);
-  add_figure("Validation recall", part_of(best, "valid_recall"));
+  const Json& top = part_of(part_of(run, "settings"), "top");
+  add_figure(top.is_number() ? "Validation recall@" + top.dump() : "Validation recall", part_of(best, "valid_recall"));
   add_figure("Recall by popularity", part_of(best, "valid_popularity_recall"));
   add_figure("Coverage", part_of(best, "valid_coverage"));
   add_figure("Validation NDCG", part_of(best, "valid_ndcg"));
@@ -248,6 +249,8 @@ std::string run_tiles(const Json& run) {
 
 std::string label_tables(const Json& run) {
   std::string markup = part_of(run, "labels").size() > 1 ? table(table_of_labels(run)) : "";
+  if (!markup.empty() && !part_of(run, "best").is_null())
+    markup += note("These are the kept model's figures on the validation rows.");
   for (const Json& label : part_of(run, "labels")) {
     if (label.at("task") != "multiclass") continue;
     Table rows = {{"Class"}};
@@ -268,7 +271,8 @@ std::string auto_choice(const Json& run) {
   for (const std::string& own : without_common_flags(lines)) {
     const Json& trial = trials[rows.size() - 1];
     if (trial["flags"] == choice.at("flags")) chosen = rows.size();
-    rows.push_back({own, trial.at("loss").is_null() ? "failed" : fmt::format("{:.4f}", trial["loss"].get<double>())});
+    rows.push_back({own.empty() ? "nothing" : own,
+                    trial.at("loss").is_null() ? "failed" : fmt::format("{:.4f}", trial["loss"].get<double>())});
   }
   return code(choice.at("flags").get<std::string>()) + (rows.size() > 1 ? table(rows, chosen) : "") +
          note("In place of --model auto, the flags at the top repeat the run without trials.");

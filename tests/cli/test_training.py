@@ -205,6 +205,7 @@ def test_the_generated_shop_has_a_signal_that_needs_its_tables():
     joined = command_json(*train, "--join", "shop/users.csv:user", "--join", "shop/items.csv:item")
     assert joined["best"]["valid_auc"] > command_json(*train)["best"]["valid_auc"] + 0.03
     assert "must name a folder" in command("synth", "--workload", "shop", "--rows", 1, "--out", "-", status=2).stderr
+    assert "users.csv: exists" in command("synth", "--workload", "shop", "--rows", 1, "--out", "shop", status=2).stderr
 
 
 def test_csv_under_the_name_of_parquet_gets_a_warning(run, clicks):

@@ -319,7 +319,7 @@ class Model(abc.ABC):
     def _compare(self, other: Model, data: Any, options: _core.PredictOptions, reading: dict[str, Any]) -> str:
         if not isinstance(other, Model):
             raise InputError(f"compare must be a model, such as shoal.load(folder) gives, but is {other!r:.80}.")
-        model, other = self._updated_beside(other, reading), other._updated_beside(self, reading)
+        model, other = self._updated_unless_for(other, reading), other._updated_unless_for(self, reading)
         reading = {name: value for name, value in reading.items() if name not in ("join", "history_from")}
         # Some data can be opened only once, so the models share the source where they can.
         source = model._open(data, reading)
@@ -350,7 +350,7 @@ class Model(abc.ABC):
         join, log = reading.pop("join", None), reading.pop("history_from", None)
         return None if join is None and log is None else self.with_joins(join, log, **reading)
 
-    def _updated_beside(self, other: Model, reading: Mapping[str, Any]) -> Model:
+    def _updated_unless_for(self, other: Model, reading: Mapping[str, Any]) -> Model:
         """Returns the model with the newer tables in `reading`, unless only the `other` model has joins."""
         if other._schema.joined and not self._schema.joined:
             return self

@@ -122,7 +122,7 @@ class BuiltinModel(Model):
             )
         if self._mappers or (ranker and ranker._mappers):
             raise InputError("recommend cannot run the BatchMapper that the ranking model was trained with.")
-        updated = self._updated_beside(ranker, reading) if ranker else self._with_joins_in(reading) or self
+        updated = self._updated_unless_for(ranker, reading) if ranker else self._with_joins_in(reading) or self
         if ranker and ranker._schema.joined:
             ranker = ranker._with_joins_in(dict(reading)) or ranker
         assert isinstance(updated, BuiltinModel)
@@ -151,7 +151,7 @@ class BuiltinModel(Model):
         from shoal._export import write_onnx
 
         path, ids = as_path(path), self._known_ids(data, reading)
-        if path == "-" or _core.names_file(paths_of(data) or [], path):
+        if path == "-" or _core.is_among_inputs(paths_of(data) or [], path):
             raise InputError(f"{path}: the ONNX model needs a file of its own. Choose another name.")
         write_onnx(self._engine, ids, path)
 

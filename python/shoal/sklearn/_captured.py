@@ -23,6 +23,7 @@ from shoal.sklearn._plan import Plan
 from shoal.torch._capture.capture import count_indices
 from shoal.torch._capture.program import CaptureError
 from shoal.torch._capture.training import check_losses, engine_optimizers
+from shoal.torch._engine.libraries import returns_a_loss
 from shoal.torch._nn.containers import map_tensors, select_rows
 from shoal.torch._nn.modules import ColumnWrapper, class_name
 from shoal.trainer import NeuralNetTrainer
@@ -52,6 +53,8 @@ class FittedCapture(FittedModule):
         """Returns the module and the rows in the form in which a trainer takes them."""
         if plan.skorch_callbacks:
             raise CaptureError("skorch's callbacks need PyTorch")
+        if returns_a_loss(self.module):
+            raise CaptureError("it returns an auxiliary loss")
         device = "cuda" if plan.use_gpu else None
         engine_optimizers(TrainingConfig(optimizer=plan.optimizer, optimizer_args=plan.optimizer_args, device=device))
         inputs = self._network.inputs(plan.X)

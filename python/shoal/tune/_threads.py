@@ -57,13 +57,12 @@ def run_in_threads(
         return trials.needs(trial)[1] if trial in trials.on_gpus else 0
 
     def run_trial(trial: int) -> None:
-        with contextlib.suppress(KeyboardInterrupt):
-            try:
-                outcome = trials.run(trial, cpus_of(trial), functools.partial(search.add_record, trial), gpus[trial])
-            except BaseException as error:
-                # The search waits for an outcome of each trial, however that ends.
-                outcome = json.dumps({"error": error_text(error)})
-            ended.put((trial, outcome))
+        try:
+            outcome = trials.run(trial, cpus_of(trial), functools.partial(search.add_record, trial), gpus[trial])
+        except BaseException as error:
+            # The search waits for an outcome of each trial, however that ends.
+            outcome = json.dumps({"error": error_text(error)})
+        ended.put((trial, outcome))
 
     try:
         while waiting or running:

@@ -245,6 +245,8 @@ def test_ids_stay_text_in_the_csv():
     [
         ("recommend model ids.txt", "is not a header but an id, pass --no-header"),
         ("train log.csv --task retrieval --user user --item item --select auc", "hit_rate"),
+        ("recommend model users.csv --out top.parquet", "written as CSV"),
+        ("evaluate model users.csv", "users.csv: lacks the column item"),
         ("recommend model users.csv --top 0", "--top must be at least 1"),
         ("recommend model items.csv", "items.csv: lacks the column user"),
         ("recommend model users.csv --items users.csv", "users.csv: lacks the column item"),

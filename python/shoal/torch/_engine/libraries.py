@@ -85,7 +85,11 @@ def own_loss(module: nn.Module, output: Any) -> Any:
     """Returns what the module adds to the loss in training: its penalties and auxiliary losses, or None."""
     if penalty := getattr(module, "get_regularization_loss", None):
         return penalty() + getattr(module, "aux_loss", 0)
-    return output[1] if isinstance(output, tuple) and "DIEN" in classes_from(RECHUB, type(module)) else None
+    return output[1] if isinstance(output, tuple) and returns_a_loss(module) else None
+
+
+def returns_a_loss(module: nn.Module) -> bool:
+    return "DIEN" in classes_from(RECHUB, type(module))
 
 
 def _has_rechub_layer(module: nn.Module, name: str) -> bool:
