@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support import SHOAL, write
+from support import SHOAL, needs_linux_calls, write
 
 
 def train_within(megabytes, rows, *flags):
@@ -23,6 +23,7 @@ def train_within(megabytes, rows, *flags):
 WIDE_ROWS = ("--model", "fm", "--dim", 1024, "--sparse-optimizer", "sgd", "--valid-fraction", 0, "--max-restarts", 0)
 
 
+@needs_linux_calls
 def test_a_table_and_its_saved_copy_may_take_most_of_the_limit():
     """Each of the two takes 260 MB."""
     result = train_within(1000, 64_000, *WIDE_ROWS)

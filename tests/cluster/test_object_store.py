@@ -23,7 +23,16 @@ import shoal
 from network import finish
 from ray_support import after_epochs, assert_predicts, tolerant, twenty_steps
 from shoal._storage.object_store import ObjectStore
-from support import ROOT, SHOAL, TWENTY_SGD_STEPS, command, command_json, command_predictions, wait_until
+from support import (
+    ROOT,
+    SHOAL,
+    TWENTY_SGD_STEPS,
+    command,
+    command_json,
+    command_predictions,
+    needs_linux_calls,
+    wait_until,
+)
 
 WEED = ROOT / ".venv" / "seaweedfs" / "bin" / "weed"
 QUERY = "?endpoint_override=127.0.0.1:8333&scheme=http&region=us-east-1"
@@ -223,6 +232,7 @@ def train_on_two_hosts(*flags, second=()):
     return results
 
 
+@needs_linux_calls
 def test_each_host_keeps_its_own_pages_in_the_store(files, clicks, alone, monkeypatch):
     def pages():
         found = files.get_file_info(pyarrow.fs.FileSelector("runs/hosts/checkpoints", recursive=True))

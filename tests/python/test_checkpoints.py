@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -161,7 +162,8 @@ def test_each_row_is_used_once_an_epoch_while_three_workers_become_two_and_three
             return self.uses(x[:, 0].long()) + 0 * super().forward(x)
 
     data = {"train": {"label": [0, 1] * 150, "x": np.arange(300.0)}}
-    slowly = LogSteps(lambda step: subprocess.run(["sleep", "0.03"]).returncode)
+    # The second death must come within the cool-down even on a busy machine, and two workers must outlast that.
+    slowly = LogSteps(lambda step: time.sleep(0.25 * (shoal.train.get_context().world_size == 2)))
     results = make_trainer(
         Telling,
         data,
@@ -169,7 +171,7 @@ def test_each_row_is_used_once_an_epoch_while_three_workers_become_two_and_three
         loss_fn=lambda output, labels: (5 - output).sum(),
         dataset_options={"scale_dense": False},
         num_workers=(2, 3),
-        cool_down=1,
+        cool_down=6,
         callbacks=[Once(5, die, 1), Once(6, die, 2), slowly],
     ).run()
     assert [each["workers"] for each in results.report["resizes"]] == [2, 3]
