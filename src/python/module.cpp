@@ -12,21 +12,31 @@ namespace {
 
 /// Makes a context that borrows `reporter`, which has the methods `log`, `progress` and `poll`.
 Context make_context(nb::handle reporter) {
+  // A signal's handler runs in whatever Python code comes next. Training saves its work only if `cancelled` tells it of
+  // the signal, and it calls that after each report of progress. The GIL guards this exception.
+  const auto signalled = std::make_shared<std::exception_ptr>();
   return {.log =
               [reporter](Severity /*severity*/, std::string_view message) {
                 const nb::gil_scoped_acquire gil;
                 reporter.attr("log")(message, false);
               },
           .progress =
-              [reporter](const Progress& progress) {
+              [reporter, signalled](const Progress& progress) {
                 const nb::gil_scoped_acquire gil;
                 const int epoch = progress.stage == Progress::Stage::kTrials ? kTrialsEpoch : progress.epoch;
-                reporter.attr("progress")(epoch, progress.fraction, progress.rows, progress.loss, progress.seconds);
+                try {
+                  reporter.attr("progress")(epoch, progress.fraction, progress.rows, progress.loss, progress.seconds);
+                } catch (const nb::python_error& error) {
+                  const bool is_signal = error.matches(PyExc_KeyboardInterrupt) || error.matches(PyExc_SystemExit);
+                  if (!is_signal || progress.stage != Progress::Stage::kTraining) throw;
+                  *signalled = std::current_exception();
+                }
               },
           // Python's own handler decides what a signal means. KeyboardInterrupt then passes through the engine.
           .cancelled =
-              [reporter] {
+              [reporter, signalled] {
                 const nb::gil_scoped_acquire gil;
+                if (*signalled) std::rethrow_exception(std::exchange(*signalled, nullptr));
                 if (PyErr_CheckSignals() != 0) throw nb::python_error();
                 reporter.attr("poll")();
                 return false;

@@ -17,6 +17,7 @@ from torch.optim import lr_scheduler
 
 import shoal
 from modules import LogSteps, Net, assert_same_weights, make_frame, make_trainer, named
+from shoal._common.reporting import Reporter
 from support import IMPORT_PATH, ROOT, SYNC_PAIRS, checkpoint_steps, command, outcome, wait_until, write
 
 DATA = {"train": make_frame(), "validation": make_frame(60, seed=1)}
@@ -289,6 +290,18 @@ hard_trainer(out="run", callbacks=[slowly]).run()
         assert process.wait(60) == status
     assert checkpoint_steps("run")[-1] == LogSteps.read(0)[-1]
     assert hard_trainer().run(checkpoint="run").history == hard_trainer().run().history
+
+
+def test_a_signal_during_a_report_of_progress_saves_a_checkpoint_too():
+    def progress(self, epoch, *figures):
+        if Path("rank0.log").exists():
+            monkeypatch.undo()
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.MonkeyPatch.context() as monkeypatch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        monkeypatch.setattr(Reporter, "progress", progress)
+        hard_trainer(out="run", callbacks=[LogSteps(lambda step: time.sleep(0.1) or step.step)]).run()
+    assert checkpoint_steps("run")[-1] == LogSteps.read(0)[-1]
 
 
 def test_ctrl_c_during_a_fork_is_not_lost():
