@@ -9,8 +9,8 @@ namespace {
 
 void add_json(const Flags& flags, bool& json) { flags.add("--json", "", &json, "Print the result as one JSON object"); }
 
-void add_folder(const Flags& flags, std::string& folder, const std::string& help = "A run folder or a model folder") {
-  flags.command().add_option("DIR", folder, help)->required()->option_text(" ");
+void add_folder(const Flags& flags, std::string& folder) {
+  flags.command().add_option("DIR", folder, "A run folder or a model folder")->required()->option_text(" ");
 }
 
 void add_pipe_timeout(const Flags& flags, double& seconds) {

@@ -138,17 +138,18 @@ std::vector<GeneratedFile> files_of_shop(const SynthOptions& options) {
   const fs::path folder = options.out;
   if (folder == "-" || folder.extension() == ".csv")
     throw InputError(format_message("a shop is three files, so {--out} must name a folder."));
-  for (const char* name : {"users.csv", "items.csv", "log.csv"}) {
-    if (std::error_code ignored; fs::exists(folder / name, ignored))
-      throw InputError(
-          format_message("{}: exists already. Remove it, or choose another {--out}.", shown(folder / name)));
+  const auto rows = static_cast<std::size_t>(options.rows);
+  std::vector<GeneratedFile> files = {
+      {folder / "users.csv", "user,age,city", ShopGenerator::kUsers, ShopGenerator::append_user},
+      {folder / "items.csv", "item,kind,price", ShopGenerator::kItems, ShopGenerator::append_item},
+      {folder / "log.csv", "time,user,item,click,buy", rows,
+       std::bind_front(&ShopGenerator::append_event, ShopGenerator(rows, options.seed))}};
+  for (const GeneratedFile& file : files) {
+    if (std::error_code ignored; fs::exists(file.path, ignored))
+      throw InputError(format_message("{}: exists already. Remove it, or choose another {--out}.", shown(file.path)));
   }
   make_folder(folder, folder);
-  const auto rows = static_cast<std::size_t>(options.rows);
-  return {{folder / "users.csv", "user,age,city", ShopGenerator::kUsers, ShopGenerator::append_user},
-          {folder / "items.csv", "item,kind,price", ShopGenerator::kItems, ShopGenerator::append_item},
-          {folder / "log.csv", "time,user,item,click,buy", rows,
-           std::bind_front(&ShopGenerator::append_event, ShopGenerator(rows, options.seed))}};
+  return files;
 }
 
 GeneratedFile file_of_clicks(const SynthOptions& options) {
