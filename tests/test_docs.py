@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, SHOAL
+from support import ROOT, SHOAL, anchors
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # On import, DeepCTR-Torch asks its registry for a newer version, from a thread. Neither may happen here.
@@ -24,11 +24,6 @@ with mock.patch("requests.get", side_effect=OSError), mock.patch("threading.Thre
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-def anchors(page):
-    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
-    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def shell_examples(page):

@@ -6,7 +6,7 @@ import sys
 
 import shoal
 from shoal._data.training_sets import DATASET_OPTIONS
-from support import ROOT, command
+from support import ROOT, anchors, command
 
 DOCS = ROOT / "docs" / "reference"
 
@@ -48,9 +48,8 @@ def test_the_python_page_has_the_public_names_and_the_keys_of_dataset_options():
 
 
 def test_each_heading_of_the_python_page_has_its_own_anchor():
-    headings = re.findall(r"^#+ (.*)", (DOCS / "python.md").read_text(), re.MULTILINE)
-    anchors = [re.sub(r"[^\w -]", "", heading.lower()) for heading in headings]
-    assert len(set(anchors)) == len(anchors)
+    names = anchors(DOCS / "python.md")
+    assert len(set(names)) == len(names)
 
 
 def test_every_name_in_the_cpp_headers_is_in_the_reference():

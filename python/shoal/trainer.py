@@ -49,8 +49,10 @@ from shoal._runtime.engine.dispatch import train
 
 __all__ = ["NeuralNetTrainer", "Results"]
 
-_DEFAULT_PATIENCE = 2
+_PATIENT_VALIDATIONS = 2
+"""The patience of `use_early_stopping=True`. Without that, the engine chooses one in epochs."""
 _GPU = "cuda"
+"""The device of `use_gpu=True`. Tests put the CPU here, to run that path without a GPU."""
 
 
 class _SharedWork(NamedTuple):
@@ -283,7 +285,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             return run_in_turn(type(self), self._arguments(), multi_runs, checkpoint)
         with self._new_run() as (options, callbacks):
             options.resume_from = "" if checkpoint is None else as_path(checkpoint, "checkpoint")
-            self._sets.prepared = self._shared_rows and self._shared_rows.rows
+            self._sets.prepared = self._shared_work and self._shared_work.rows
             model, report = train(
                 functools.partial(self._job, options),
                 options,
@@ -334,7 +336,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
                 self._training_config,
                 options,
                 sets,
-                self._shared_rows and self._shared_rows.graph,
+                self._shared_work and self._shared_work.graph,
             )
         in_engine = type(adapter) is EngineAdapter
         has_twin = self._builtin is not None and not in_engine
@@ -385,7 +387,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
     def _run_trial(cls, trial: Trial, reporter: TrialReporter) -> TrialOutcome:
         resume = trial.is_kept and trial.arguments.get("keep_checkpoints") != 0
         # Rows are shared only on this machine, where a lost worker needs no checkpoint.
-        changes: dict[str, Any] = {"keep_checkpoints": 0} if trial.shared_rows is not None and not trial.is_kept else {}
+        changes: dict[str, Any] = {"keep_checkpoints": 0} if trial.shared_work is not None and not trial.is_kept else {}
         if shared_folder():
             reading = as_dict("dataset_options", trial.arguments.get("dataset_options"))
             changes["dataset_options"] = {**reading, "cache": reading.get("cache") or shared_folder()}
@@ -405,4 +407,4 @@ def _set_early_stopping(loop: _core.LoopOptions, use: bool | None, arguments: Ma
     check_names(arguments, ("patience",), "early-stopping argument")
     loop.keep_best = use is None or bool(use)
     if loop.keep_best and (use or arguments):
-        assign(loop, "patience", arguments.get("patience", _DEFAULT_PATIENCE))
+        assign(loop, "patience", arguments.get("patience", _PATIENT_VALIDATIONS))

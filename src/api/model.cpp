@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "api/csv_output.h"
+#include "api/exported_vectors.h"
 #include "api/starting_point.h"
 #include "base/cpu.h"
 #include "base/messages.h"
@@ -12,8 +13,6 @@
 #include "files/join_files.h"
 #include "files/part_files.h"
 #include "model/model_folder.h"
-#include "model/model_options.h"
-#include "model/vectors.h"
 #include "predict/evaluation.h"
 #include "predict/row_predictor.h"
 #include "prepare/join_builder.h"
@@ -40,6 +39,10 @@ ScoringPlan plan_for_predictions(const PredictOptions& options) {
           .parts = static_cast<std::size_t>(options.parts)};
 }
 
+EvaluationInputs inputs_in(const PredictOptions& options, bool compares) {
+  return {compares, !options.items.empty(), !options.exclude.empty(), !options.rank_with.empty()};
+}
+
 /// Returns the model with the newer tables and the log that the options name. None of them may be the file `out`.
 std::shared_ptr<const FrozenModel> updated(const std::shared_ptr<const FrozenModel>& model,
                                            const PredictOptions& options, const Context& context,
@@ -61,13 +64,12 @@ std::shared_ptr<const FrozenModel> updated(const std::shared_ptr<const FrozenMod
   return result;
 }
 
-/// Works as `updated` does, except that if only the `other` model has joins, the options are for that one alone.
+/// Works as `updated` does, unless the newer tables are for the `other` model alone.
 std::shared_ptr<const FrozenModel> updated_unless_for(const std::shared_ptr<const FrozenModel>& model,
                                                       const FrozenModel& other, const PredictOptions& options,
                                                       const Context& context,
                                                       const std::optional<std::string>& out = std::nullopt) {
-  if (other.preprocessor.joins && !model->preprocessor.joins) return model;
-  return updated(model, options, context, out);
+  return takes_newer_tables(model->schema, other.schema) ? updated(model, options, context, out) : model;
 }
 
 /// Opens the files that the options name, and calls `use` with a `Recommender` of them. None may be the file `out`.
@@ -154,7 +156,7 @@ Metrics Model::evaluate(const std::vector<std::string>& data, const PredictOptio
 
 Analysis Model::analyze(const std::vector<std::string>& data, const PredictOptions& options,
                         const Context& context) const {
-  check_evaluation(*frozen_, options, false);
+  check_evaluation(is_for_retrieval(), options, inputs_in(options, false));
   if (frozen_->catalog)
     return {with_recommender(frozen_, data, options, context, std::nullopt,
                              [](Recommender& each) { return each.evaluate(); })};
@@ -164,7 +166,8 @@ Analysis Model::analyze(const std::vector<std::string>& data, const PredictOptio
 
 Analysis Model::compare(const Model& other, const std::vector<std::string>& data, const PredictOptions& options,
                         const Context& context) const {
-  for (const Model* each : {this, &other}) check_evaluation(*each->frozen_, options, true);
+  for (const Model* each : {this, &other})
+    check_evaluation(each->is_for_retrieval(), options, inputs_in(options, true));
   const FileSource source(data, options.text);
   const std::size_t threads = threads_for(options);
   const Baseline baseline(
@@ -191,6 +194,7 @@ std::vector<Recommendation> Model::recommend(const std::vector<std::string>& use
 
 std::uint64_t Model::recommend_to_csv(const std::vector<std::string>& users, const std::string& out,
                                       const PredictOptions& options, const Context& context) const {
+  // `CsvFile` only warns of such a name, because the released `predict` took it.
   if (lower(out).ends_with(".parquet"))
     throw InputError(format_message("{--out}: the top items are written as CSV, so end {} in .csv.", shown(out)));
   return with_recommender(frozen_, users, options, context, out, [&](Recommender& recommender) {
@@ -248,31 +252,20 @@ Model Model::quantize() const { return Model(std::make_shared<FrozenModel>(froze
 std::uint64_t Model::export_vectors(const std::string& column, const std::string& out,
                                     const std::vector<std::string>& data, const PredictOptions& options,
                                     const Context& context) const {
-  if (frozen_->captured)
-    throw InputError("vectors are exported from built-in models. Those of a captured module are in its own tables.");
-  require_model_takes(frozen_->options.name, "--vectors");
-  const Field field = field_with_ids(frozen_->schema, column, "--vectors");
+  const ExportedVectors vectors(*frozen_, column, "--vectors");
   const auto source = data.empty() ? nullptr : std::make_unique<FileSource>(data, options.text);
   if (source) source->refuse_as_output(out);
-  const std::optional<Side> side = side_with_id(*frozen_, column);
-  const std::size_t threads = threads_for(options);
-  const std::shared_ptr<const Dictionary> ids = side ? nullptr : known_ids(*frozen_, source.get(), threads, context);
-
-  const std::size_t dim =
-      side ? Tower(*frozen_, *side).dim() : frozen_->network->graph().embedding_width(table_of(*frozen_, field));
   CsvFile csv(out, options, context);
   csv.text = "id";
-  for (std::size_t i = 0; i < dim; ++i) csv.text += fmt::format(",v{}", i);
+  for (std::size_t i = 0; i < vectors.dim(); ++i) csv.text += fmt::format(",v{}", i);
   csv.text += '\n';
   std::uint64_t count = 0;
-  const auto write = [&](std::string_view id, std::span<const float> row) {
+  vectors.for_each(source.get(), threads_for(options), context, [&](std::string_view id, std::span<const float> row) {
     csv.cells.append(csv.text, id);
-    fmt::format_to(std::back_inserter(csv.text), ",{}\n", fmt::join(row.first(dim), ","));
+    fmt::format_to(std::back_inserter(csv.text), ",{}\n", fmt::join(row, ","));
     ++count;
     if (csv.is_full()) csv.flush(), throw_if_cancelled(context);
-  };
-  side ? for_each_tower_vector(*frozen_, *side, source.get(), threads, context, write)
-       : for_each_known_row(*frozen_, field, *ids, write);
+  });
   csv.commit(context);
   return count;
 }

@@ -5,6 +5,7 @@
 
 #include "api/averaged_state.h"
 #include "api/starting_point.h"
+#include "base/json.h"
 #include "base/messages.h"
 #include "base/report.h"
 #include "base/text.h"
@@ -44,7 +45,7 @@ bool is_size_that_auto_chose(const Option& option, const TrainOptions& earlier) 
 }
 
 std::string describe_setting(const Json& value) {
-  if (!value.is_array()) return value.is_string() ? value.get<std::string>() : value.dump();
+  if (!value.is_array()) return unquoted(value);
   std::vector<std::string> items;
   for (const Json& item : value) items.push_back(describe_setting(item));
   return fmt::format("[{}]", fmt::join(items, ", "));

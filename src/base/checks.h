@@ -13,7 +13,7 @@
 #include "base/text.h"
 #include "shoal/error.h"
 
-// Checks of options. Each throws an `InputError` that names the option.
+// Checks of options and of the versions of stored formats. Each throws an `InputError` that names what is wrong.
 
 namespace shoal {
 
@@ -37,6 +37,13 @@ void require_between(const CheckSubject& subject, T value, std::type_identity_t<
                      std::type_identity_t<T> most) {
   require(value >= least, subject, fmt::format("at least {}", least), value);
   require(value <= most, subject, fmt::format("at most {}", most), value);
+}
+
+/// Refuses what a later release stored. `what` is as in "run/model.json: the model".
+[[noreturn]] inline void throw_later_format(std::string_view what, const auto& version, std::uint64_t newest,
+                                            std::string_view remark = "") {
+  throw InputError(fmt::format("{} has format version {}, and this Shoal reads up to {}. Upgrade Shoal.{}", what,
+                               version, newest, remark));
 }
 
 /// Returns the position of `value` among `choices`.

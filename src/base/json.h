@@ -28,6 +28,12 @@ std::string on_one_line(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
+/// Returns a string as it is, without quotes, and any other value as JSON on one line.
+template <typename Json>
+std::string unquoted(const Json& json) {
+  return json.is_string() ? json.template get<std::string>() : on_one_line(json);
+}
+
 /// Parses `text` as `nlohmann::json` or `nlohmann::ordered_json`. The numbers under `count_keys` must be whole. The
 /// library would cast a float to an integer without a check, so a float there becomes null, which it refuses.
 template <typename Json>

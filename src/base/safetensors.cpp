@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "base/atomic_files.h"
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/range.h"

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "api/train.h"
+#include "base/atomic_files.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/report.h"

@@ -4,6 +4,7 @@
 
 #include "base/checks.h"
 #include "base/cpu.h"
+#include "base/json.h"
 #include "graph/catalog.h"
 #include "metrics/metric_keys.h"
 #include "tune/file_trials.h"
@@ -16,8 +17,7 @@ TrainOptions options_at(const Point& point, const TuneCommand& command) {
   std::vector<std::string> words = command.common;
   words.insert(words.begin(), "train");
   for (const auto& [name, value] : point.params.items()) {
-    const std::string text =
-        value.is_boolean() ? "" : "=" + (value.is_string() ? value.get<std::string>() : value.dump());
+    const std::string text = value.is_boolean() ? "" : "=" + unquoted(value);
     if (value != false) words.insert(std::ranges::find(words, "--"), fmt::format("--{}{}", name, text));
   }
   return std::get<TrainCommand>(parse_arguments(words, nullptr, /*prefers_auto=*/false)).options;

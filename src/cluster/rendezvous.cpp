@@ -33,9 +33,7 @@ SortedJson object_from(const std::string& text) {
 
 /// Returns why a rank may not join, or an empty string if it may.
 std::string mismatch_of(const SortedJson& theirs, const SortedJson& ours, int rank) {
-  const auto shown = [](const SortedJson& value) {
-    return printable(value.is_string() ? value.get<std::string>() : on_one_line<SortedJson>(value));
-  };
+  const auto shown = [](const SortedJson& value) { return printable(unquoted(value)); };
   if (theirs.at("version") != ours.at("version")) {
     return fmt::format("rank {} has Shoal {}, but rank 0 has {}. Install the same version on all hosts.", rank,
                        shown(theirs.at("version")), shown(ours.at("version")));

@@ -1,5 +1,6 @@
 #include "cluster/result_broadcast.h"
 
+#include "base/atomic_files.h"
 #include "base/wire.h"
 
 namespace shoal {

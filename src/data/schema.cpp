@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/checks.h"
 #include "data/cells.h"
 #include "data/column_keys.h"
 #include "data/names.h"
@@ -233,7 +234,7 @@ void Schema::write(Writer& message) const {
 Schema Schema::read(Reader& message) {
   const auto first = message.get<std::uint64_t>();
   const std::uint64_t layout = first >> kLayoutShift;
-  if (layout > kLayout) throw InputError("the pickle is from a later Shoal. Upgrade Shoal.");
+  if (layout > kLayout) throw_later_format("the pickle", layout, kLayout);
   Schema schema{.named = (first & 1U) != 0};
   Label only{.task = layout < 2 && !message.flag() ? Task::kCustom : Task::kBinary};
   schema.revision = layout == 0 ? kFirstRevision : message.get<int>();

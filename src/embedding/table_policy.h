@@ -18,8 +18,6 @@ struct TablePolicy {
   /// Returns the policy of the table that counts the ids which are not yet admitted.
   TablePolicy for_pending() const;
 
-  bool is_selective() const { return admit_after > 1 || most_rows > 0; }
-
   std::uint32_t admit_after = 1;
   std::size_t most_rows = 0;  ///< 0 means that there is no cap.
   /// A table with a cap has so many shards, a power of two, whoever owns them. Each has its part of the cap and evicts

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/atomic_files.h"
 #include "base/messages.h"
 #include "shoal/error.h"
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/atomic_files.h"
 #include "base/file.h"
 
 namespace shoal {

@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "base/atomic_files.h"
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/report.h"

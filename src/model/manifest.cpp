@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/atomic_files.h"
+#include "base/checks.h"
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/json_checksum.h"
@@ -147,9 +149,8 @@ Manifest read_manifest(const fs::path& folder, const std::function<void(const Ma
   } catch (const InputError& error) {
     throw InputError(format_message("{}: the file is damaged: {}", shown(path), error.message()));
   }
-  throw InputError(fmt::format("{}: the model has format version {}, and this Shoal reads up to {}. Upgrade Shoal.{}",
-                               shown(path), version, kVersion,
-                               is_as_saved ? "" : " If no later Shoal wrote it, the file is damaged."));
+  throw_later_format(shown(path) + ": the model", version, kVersion,
+                     is_as_saved ? "" : " If no later Shoal wrote it, the file is damaged.");
 }
 
 LoadMode loading_for(double bytes) {

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "base/atomic_files.h"
 #include "base/file.h"
 #include "base/safetensors.h"
 #include "model/columns_json.h"

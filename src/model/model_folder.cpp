@@ -25,7 +25,7 @@ namespace {
 constexpr const char* kDictionaryFile = "dictionary.safetensors";
 constexpr const char* kBlocksFile = "blocks.safetensors";
 
-std::string part_file(std::size_t index) { return fmt::format("table-{:05}.safetensors", index); }
+std::string part_file(std::size_t index) { return fmt::format("{}{:05}.safetensors", kTablePartPrefix, index); }
 
 /// What the manifest lists for one part of an embedding table.
 struct PartEntry {

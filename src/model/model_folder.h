@@ -7,6 +7,9 @@
 
 namespace shoal {
 
+/// The name of each file with a part of the tables is this, and then the part's number.
+inline constexpr std::string_view kTablePartPrefix = "table-";
+
 /// Saves atomically: the folder gets all of the model, or stays as it was.
 void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite);
 

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "base/atomic_files.h"
+#include "base/checks.h"
 #include "base/hash.h"
 #include "embedding/table_file.h"
 #include "model/layers_file.h"
@@ -60,8 +62,7 @@ void apply_next_update(const fs::path& folder, FrozenModel& model) {
   const std::uint64_t checksum = hash_bytes(bytes.substr(0, bytes.size() - sizeof checksum));
   if (!bytes.ends_with(bytes_of(std::span(&checksum, 1)))) file->damaged("its checksum is not the one that was saved");
   if (const std::uint64_t version = file->integers("update.version", {1})[0]; version > kUpdateVersion) {
-    throw InputError(fmt::format("{}: the update has format version {}, and this Shoal reads up to {}. Upgrade Shoal.",
-                                 shown(file->file().path()), version, kUpdateVersion));
+    throw_later_format(shown(file->file().path()) + ": the update", version, kUpdateVersion);
   }
   if (file->integers("update.follows", {1})[0] != model.version.checksum)
     throw InputError(fmt::format("{}: is an update of another model.", shown(file->file().path())));

@@ -49,4 +49,10 @@ std::shared_ptr<const Joins> updated_joins(const Schema& schema, const Joins* jo
                                            const std::vector<JoinSource>& tables, const Source* log,
                                            const PassContext& passes);
 
+/// Returns whether newer tables are for this one of two models that are used together. They are, unless only the
+/// `other` has joins.
+inline bool takes_newer_tables(const Schema& own, const Schema& other) {
+  return !own.joined_features().empty() || other.joined_features().empty();
+}
+
 }  // namespace shoal

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "api/starting_point.h"
+#include "base/atomic_files.h"
 #include "python/bindings.h"
 #include "state/checkpoint_folder.h"
 #include "state/checkpoint_writer.h"
@@ -51,6 +52,10 @@ Checkpoint save_users_checkpoint(const std::string& run_folder, std::uint64_t st
 
 void bind_checkpoints(nb::module_& module) {
   module.def("shard_of_file", shard_of_file, "name"_a);
+  module.attr("RUN_FORMAT") = kRunFormat;
+  module.attr("RECORD_FILE") = kRecordFile;
+  module.attr("ACTIVITY_FILE") = kActivityFile;
+  module.attr("MODEL_MANIFEST") = kManifest;
   module.attr("FUNCTION_RUN_VERSION") = kFunctionRunVersion;
   module.def("resumes_in_place", resumes_in_place, "options"_a);
   module.def(

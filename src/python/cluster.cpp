@@ -1,4 +1,5 @@
 #include "api/run.h"
+#include "base/atomic_files.h"
 #include "base/network.h"
 #include "base/system.h"
 #include "base/url.h"

@@ -1,6 +1,7 @@
 #include <array>
 #include <bit>
 
+#include "api/exported_vectors.h"
 #include "data/column_keys.h"
 #include "data/spellings.h"
 #include "model/exported_statistics.h"
@@ -23,8 +24,8 @@ struct KnownIds {
 };
 
 /// Returns a column's ids, and their table rows followed by the row of all other ids.
-auto rows_of(const KnownIds& known, const std::string& column, std::string_view option) {
-  const Field field = field_with_ids(known.model.schema, column, option);
+auto rows_of(const KnownIds& known, const std::string& column) {
+  const Field field = field_with_ids(known.model.schema, column, "ONNX");
   const FrozenTable& table = known.model.tables[table_of(known.model, field)];
   std::vector<std::string> ids;
   Buffer<float> rows;
@@ -109,11 +110,25 @@ std::vector<std::string> id_spellings(const FrozenModel& model) {
   return names;
 }
 
+auto export_vectors(const FrozenModel& model, const std::string& column, const Source* source, std::size_t threads,
+                    const Context& context) {
+  const ExportedVectors vectors(model, column, "export_vectors");
+  std::vector<std::string> ids;
+  Buffer<float> values;
+  {
+    const nb::gil_scoped_release release;
+    vectors.for_each(source, threads, context, [&](std::string_view id, std::span<const float> vector) {
+      ids.emplace_back(id);
+      values.append(vector);
+    });
+  }
+  return std::pair(to_list(ids), copy_array(values.data(), {ids.size(), vectors.dim()}));
+}
+
 }  // namespace
 
 void bind_exports(nb::module_& module) {
-  module.def("require_model_takes", nb::overload_cast<const std::string&, std::string_view>(require_model_takes),
-             "model"_a, "flag"_a);
+  module.def("export_vectors", export_vectors, "model"_a, "column"_a, "source"_a.none(), "threads"_a, "context"_a);
   module.def("dense_steps", dense_steps, "model"_a);
   module.def(
       "knots_of",
@@ -125,7 +140,7 @@ void bind_exports(nb::module_& module) {
   nb::class_<KnownIds>(module, "KnownIds")
       .def(nb::init<const FrozenModel&, const Source*, std::size_t, const Context&>(), "model"_a, "source"_a.none(),
            "threads"_a, "context"_a, nb::keep_alive<1, 2>(), WithoutGil())
-      .def("rows_of", rows_of, "column"_a, "option"_a)
+      .def("rows_of", rows_of, "column"_a)
       .def("keys_of", keys_of, "column"_a);
 
   nb::class_<ExportedStatistics::Buckets>(module, "ExportedBuckets")

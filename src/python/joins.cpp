@@ -39,6 +39,7 @@ void bind_joins(nb::module_& module) {
   module.def("options_for_joins", options_for_joins, "data"_a);
   module.def("with_joins", with_joins, "inputs"_a, "tables"_a, "log"_a.none(), "threads"_a, "memory_limit"_a.none(),
              "cache"_a, "context"_a, WithoutGil());
+  module.def("takes_newer_tables", takes_newer_tables, "own"_a, "other"_a);
   module.def("with_joins_of", with_joins_of, "model"_a, "inputs"_a);
 }
 

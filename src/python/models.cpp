@@ -93,10 +93,6 @@ auto tables_of(const FrozenModel& model) {
   return tables;
 }
 
-std::size_t embedding_width_of(const FrozenModel& model, const std::string& column) {
-  return model.network->graph().embedding_width(table_of(model, field_with_ids(model.schema, column, "--vectors")));
-}
-
 FrozenModel with_weights(const FrozenModel& model, const std::map<std::string, Input<float>>& layers,
                          const std::vector<std::pair<Input<std::uint64_t>, Input<float>>>& tables) {
   FrozenModel result = model;
@@ -169,7 +165,6 @@ void bind_models(nb::module_& module) {
       .def_prop_ro("stages", [](const FrozenModel& model) { return model.preprocessor.stages; })
       .def_ro("options", &FrozenModel::options)
       .def_prop_ro("widths", [](const FrozenModel& model) { return field_widths(model.options, model.schema); })
-      .def("embedding_width_of", embedding_width_of, "column"_a)
       .def_prop_ro("table_rows", [](const FrozenModel& model) { return model.table_rows(); })
       .def_prop_ro("table_bytes", &FrozenModel::table_bytes)
       .def("quantized", &FrozenModel::quantized, WithoutGil())

@@ -3,7 +3,7 @@
 #include "recommend/recommender.h"
 #include "train/report_json.h"
 
-// These bindings find users' top items, and give the vectors of a retrieval model's towers.
+// These bindings find users' top items, and evaluate those.
 
 namespace shoal::python {
 namespace {
@@ -44,22 +44,6 @@ std::string evaluate_retrieval(const ModelPointer& model, const Source& log, con
   return to_text(to_json(Recommender(model, {log, items, exclude, rank_with}, options, threads, context).evaluate()));
 }
 
-auto tower_vectors(const FrozenModel& model, const std::string& column, const Source* source, std::size_t threads,
-                   const Context& context) {
-  const Side side = side_with_id(model, column).value();
-  std::vector<std::string> ids;
-  Buffer<float> values;
-  {
-    const nb::gil_scoped_release release;
-    for_each_tower_vector(model, side, source, threads, context,
-                          [&](std::string_view id, std::span<const float> vector) {
-                            ids.emplace_back(id);
-                            values.append(vector);
-                          });
-  }
-  return std::pair(to_list(ids), copy_array(values.data(), {ids.size(), Tower(model, side).dim()}));
-}
-
 }  // namespace
 
 void bind_recommendations(nb::module_& module) {
@@ -69,8 +53,12 @@ void bind_recommendations(nb::module_& module) {
              "options"_a, "threads"_a, "context"_a);
   module.def("evaluate_retrieval", evaluate_retrieval, "model"_a, "log"_a, "items"_a.none(), "exclude"_a.none(),
              "rank_with"_a.none(), "options"_a, "threads"_a, "context"_a, WithoutGil());
-  module.def("check_evaluation", check_evaluation, "model"_a, "options"_a, "compares"_a);
-  module.def("tower_vectors", tower_vectors, "model"_a, "column"_a, "source"_a.none(), "threads"_a, "context"_a);
+  module.def(
+      "check_evaluation",
+      [](bool is_for_retrieval, const PredictOptions& options, bool compare, bool items, bool exclude, bool rank_with) {
+        check_evaluation(is_for_retrieval, options, {compare, items, exclude, rank_with});
+      },
+      "is_for_retrieval"_a, "options"_a, "compare"_a, "items"_a, "exclude"_a, "rank_with"_a);
   module.def(
       "is_id_of_tower",
       [](const FrozenModel& model, const std::string& column) { return side_with_id(model, column).has_value(); },

@@ -15,23 +15,21 @@ namespace {
 /// Runs a search in forks. The Python object `trials` has the methods `needs`, `prepare` and `run`.
 void run_forked_trials(Search& search, nb::handle trials, std::size_t cpus, double timeout, const Context& context) {
   TrialWork work{.hooks = python_fork_hooks(ChildCode::kPython, timeout)};
-  work.needs = [trials](std::size_t trial) -> TrialWork::Needs {
+  work.needs = [trials](std::size_t trial) {
     const nb::gil_scoped_acquire gil;
-    auto [data, workers, threads] =
-        nb::cast<std::tuple<std::string, std::size_t, std::optional<std::size_t>>>(trials.attr("needs")(trial));
-    return {std::move(data), workers, threads};
+    return nb::cast<TrialNeeds>(trials.attr("needs")(trial));
   };
   work.prepare = [trials](std::size_t trial) {
     const nb::gil_scoped_acquire gil;
     return nb::cast<std::string>(trials.attr("prepare")(trial));
   };
-  work.run = [trials](std::size_t trial, const TrialWork::Share& share, const TrialWork::Listener& listener) {
+  work.run = [trials](const TrialShare& share, const TrialWork::Listener& listener) {
     const nb::gil_scoped_acquire gil;
     const auto listen = [&listener](std::size_t index, const std::string& record) {
       return listener(index, Json::parse(record));
     };
     return Json::parse(
-        nb::cast<std::string>(trials.attr("run")(trial, share.cpus, nb::cpp_function(listen, WithoutGil()))));
+        nb::cast<std::string>(trials.attr("run")(share.trial, share.cpus, nb::cpp_function(listen, WithoutGil()))));
   };
   const nb::gil_scoped_release release;
   run_forked(search, work, cpus, timeout, context);
@@ -73,6 +71,20 @@ void bind_searches(nb::module_& module) {
       .def_rw("invocation", &SearchOptions::invocation)
       .def_rw("settings", &SearchOptions::settings);
 
+  nb::class_<TrialNeeds>(module, "TrialNeeds")
+      .def(nb::init<std::string, std::size_t, std::optional<std::size_t>, bool>(), "data"_a, "workers"_a,
+           "threads"_a.none(), "uses_gpus"_a)
+      .def_ro("data", &TrialNeeds::data);
+  nb::class_<TrialShare>(module, "TrialShare")
+      .def_ro("trial", &TrialShare::trial)
+      .def_ro("cpus", &TrialShare::cpus)
+      .def_prop_ro("gpus", [](const TrialShare& share) { return std::pair(share.gpus.begin, share.gpus.end); });
+  nb::class_<TrialQueue>(module, "TrialQueue")
+      .def(nb::init<const std::map<std::size_t, TrialNeeds>&>(), "needs"_a)
+      .def_prop_ro("is_done", &TrialQueue::is_done)
+      .def("admit", &TrialQueue::admit, "cpus"_a, "gpus"_a, "most_trials"_a)
+      .def("release", &TrialQueue::release, "trial"_a);
+
   nb::class_<Search>(module, "Search")
       .def(nb::init<SearchOptions>(), "options"_a)
       .def("default_to_selected_metric", &Search::default_to_selected_metric, "trials"_a)
@@ -103,6 +115,7 @@ void bind_searches(nb::module_& module) {
           },
           "trial"_a, "outcome"_a, "context"_a)
       .def("run_forked", run_forked_trials, "trials"_a, "cpus"_a, "timeout"_a, "context"_a)
+      .def("best_by", &Search::best_by, "metric"_a, "mode"_a)
       .def("to_json", [](const Search& search) { return to_text(search.to_json()); })
       .def("table", [](const Search& search) { return aligned(table_of_search(search.to_json())); })
       .def("page", [](const Search& search) {

@@ -56,21 +56,21 @@ Column id_column(Side side, const std::string& named, const Source& source, cons
 
 }  // namespace
 
-void check_evaluation(const FrozenModel& model, const PredictOptions& options, bool compares) {
+void check_evaluation(bool is_for_retrieval, const PredictOptions& options, const EvaluationInputs& given) {
   using Flags = std::vector<std::pair<const char*, bool>>;
   const Flags of_ranking = {{"--group", !options.group.empty()},
                             {"--by", !options.by.empty()},
                             {"--importance", options.importance},
                             {"--intervals", options.intervals},
-                            {"--compare", compares}};
-  const Flags of_retrieval = {{"--items", !options.items.empty()},
-                              {"--exclude", !options.exclude.empty()},
-                              {"--rank-with", !options.rank_with.empty()},
+                            {"--compare", given.compare}};
+  const Flags of_retrieval = {{"--items", given.items},
+                              {"--exclude", given.exclude},
+                              {"--rank-with", given.rank_with},
                               {"--candidates", options.candidates.has_value()}};
-  for (const auto& [flag, is_given] : model.catalog ? of_ranking : of_retrieval) {
+  for (const auto& [flag, is_given] : is_for_retrieval ? of_ranking : of_retrieval) {
     if (!is_given) continue;
     throw InputError(format_message("{} applies {} the evaluation of a retrieval model.", Message::option(flag),
-                                    model.catalog ? "to rows with labels, and not to" : "only to"));
+                                    is_for_retrieval ? "to rows with labels, and not to" : "only to"));
   }
 }
 

@@ -15,8 +15,16 @@ struct RecommendSources {
   std::shared_ptr<const FrozenModel> rank_with{};
 };
 
-/// Throws if the options of an evaluation do not suit the model: those of retrieval for one that ranks, or the reverse.
-void check_evaluation(const FrozenModel& model, const PredictOptions& options, bool compares);
+/// Says which further inputs an evaluation has. The command names files for them, and Python gives objects.
+struct EvaluationInputs {
+  bool compare = false;
+  bool items = false;
+  bool exclude = false;
+  bool rank_with = false;
+};
+
+/// Throws if an evaluation has an option or an input that is for the other kind of model.
+void check_evaluation(bool is_for_retrieval, const PredictOptions& options, const EvaluationInputs& given);
 
 /// Finds users' top items: by a retrieval model, by a ranking model, or by the one and then the other.
 class Recommender {

@@ -35,17 +35,17 @@ std::string remark_on_metrics(const Json& evaluation) {
 }
 
 std::string metrics_card(const Json& evaluation) {
-  Json labels = evaluation.value("tasks", Json::object());
-  const char* heading = labels.empty() ? "Value" : "All labels";
-  labels[heading] = evaluation;
+  std::vector<std::pair<std::string, Json>> labels;
+  for (const auto& [label, metrics] : part_of(evaluation, "tasks").items()) labels.emplace_back(label, metrics);
+  labels.emplace_back(labels.empty() ? "Value" : "All labels", evaluation);
   std::vector<std::vector<std::string>> rows = {{"Metric"}, {"rows"}};
-  for (const auto& [label, metrics] : labels.items()) {
+  for (const auto& [label, metrics] : labels) {
     rows[0].push_back(label);
     rows[1].push_back(with_commas(metrics.at("rows")));
   }
   for (const MetricKey& metric : kMetricKeys) {
     std::vector<std::string> cells = {metric.name};
-    for (const Json& metrics : labels) cells.push_back(estimate_of(metrics, metric.name));
+    for (const auto& [label, metrics] : labels) cells.push_back(estimate_of(metrics, metric.name));
     if (std::cmp_less(std::ranges::count(cells, ""), labels.size())) rows.push_back(cells);
   }
   return card("Metrics", table(rows), remark_on_metrics(evaluation));

@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include "base/checks.h"
 #include "base/messages.h"
 #include "base/text.h"
+#include "model/manifest.h"
 #include "report/evaluation_section.h"
 #include "report/html.h"
 #include "report/run_sections.h"
@@ -23,7 +25,7 @@ Json read_record(const fs::path& path, int newest_version) {
   Json record = Json::parse(MappedFile(path).bytes(), nullptr, false);
   if (!part_of(record, "version").is_number()) throw InputError(fmt::format("{}: the file is damaged.", shown(path)));
   if (record["version"] > newest_version)
-    throw InputError(fmt::format("{}: has a newer format than this Shoal reads. Upgrade Shoal.", shown(path)));
+    throw_later_format(shown(path) + ": the file", record["version"].dump(), newest_version);
   return record;
 }
 
@@ -124,7 +126,7 @@ Json read_run(const fs::path& folder) {
   if (const Json activity = read_record(folder / kActivityFile, kActivityVersion); !activity.is_null())
     run.update(activity);
   // Only these few keys of a model are used, which mean the same in all its versions.
-  const Json model = read_record(folder / "model" / "model.json", INT32_MAX);
+  const Json model = read_record(folder / RunFolder::kModelFolder / kManifest, INT32_MAX);
   for (const char* key : {"model", "columns", "labels"}) {
     if (model.contains(key)) run[key] = model[key];
   }

@@ -96,7 +96,7 @@ HttpResponse answer_inference(ScoringCall& call, std::string_view name, const Js
     output["parameters"]["binary_data_size"] = values.size() * sizeof(float);
     tensors += bytes_of<float>(values);
   }
-  const std::string text = compact(answer);
+  const std::string text = on_one_line(answer);
   if (std::ranges::none_of(wanted, &WantedOutput::as_bytes)) return {.body = text};
   return {Status::kOk, text + tensors, "application/octet-stream", {{kJsonLengthHeader, std::to_string(text.size())}}};
 }
@@ -104,7 +104,8 @@ HttpResponse answer_inference(ScoringCall& call, std::string_view name, const Js
 }  // namespace
 
 std::string server_metadata() {
-  return compact({{"name", "shoal"}, {"version", version()}, {"extensions", Json::array({"binary_tensor_data"})}});
+  return on_one_line<Json>(
+      {{"name", "shoal"}, {"version", version()}, {"extensions", Json::array({"binary_tensor_data"})}});
 }
 
 std::string model_metadata(const ServedModel& served, std::string_view name) {
@@ -119,7 +120,7 @@ std::string model_metadata(const ServedModel& served, std::string_view name) {
   }
   for (const std::string& output : served.outputs)
     json["outputs"].push_back({{"name", output}, {"datatype", "FP32"}, {"shape", Json::array({-1})}});
-  return compact(json);
+  return on_one_line(json);
 }
 
 HttpResponse infer(ScoringCall& call, std::string_view name, std::string_view body, std::string_view json_length) {

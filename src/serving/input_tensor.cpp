@@ -8,6 +8,7 @@
 #include <functional>
 
 #include "base/checks.h"
+#include "base/json.h"
 #include "data/lists.h"
 #include "kernels/elementwise.h"
 
@@ -84,7 +85,7 @@ void for_each_in_json(const Json& data, bool is_fp32, const UseValue& use) {
     const bool fits = is_fp32 && std::abs(value) <= std::numeric_limits<float>::max();
     use(fits ? cell_of_number(static_cast<float>(value)) : cell_of_number(value));
   } else {
-    use(data.is_string() ? data.get<std::string>() : data.is_null() ? "" : data.dump());
+    use(data.is_null() ? "" : unquoted(data));
   }
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/checks.h"
+#include "base/json.h"
 #include "data/cells.h"
 #include "prepare/ranking_options.h"
 
@@ -15,7 +16,7 @@ char first_character(simdjson::ondemand::value& value) { return value.raw_json_t
 /// Appends the version and any warnings to an object that is still open, and closes it.
 std::string with_version(std::string text, const ScoringCall& call) {
   text.append(R"(,"version":")").append(call.served.version) += '"';
-  if (!call.warnings.empty()) text += R"(,"warnings":)" + compact(call.warnings);
+  if (!call.warnings.empty()) text += R"(,"warnings":)" + on_one_line<Json>(call.warnings);
   return text += '}';
 }
 
@@ -23,14 +24,14 @@ std::string with_version(std::string text, const ScoringCall& call) {
 void append_objects(const ServedModel& served, std::span<const float> predictions, std::string& text) {
   std::vector<std::string> keys;
   keys.reserve(served.outputs.size());
-  for (const std::string& name : served.outputs) keys.push_back(compact(name) + ":");
+  for (const std::string& name : served.outputs) keys.push_back(on_one_line<Json>(name) + ":");
   for (; !predictions.empty(); predictions = predictions.subspan(keys.size())) {
     text += '{';
     for (const Head& head : served.model->heads) {
       const std::span<const float> own = predictions.subspan(head.first, head.width);
       if (head.task == Task::kMulticlass) {
         const std::optional<std::string_view> likeliest = likeliest_class(head, own);
-        text += compact(head.column) + ":" + (likeliest ? compact(*likeliest) : "null") + ",";
+        text += on_one_line<Json>(head.column) + ":" + (likeliest ? on_one_line<Json>(*likeliest) : "null") + ",";
       }
       for (std::size_t i = 0; i < own.size(); ++i, text += ',') append_number(own[i], text += keys[head.first + i]);
     }
@@ -176,7 +177,7 @@ std::string JsonRequests::recommend(ScoringCall& call, std::string& body) {
         table_of_users(request_, call.served.predictor), add_lists);
   unknown.report(std::string(request_.origin), request_.rows(), context);
   call.counters.rows += request_.rows();
-  return with_version(R"({"recommendations":)" + compact(all), call);
+  return with_version(R"({"recommendations":)" + on_one_line(all), call);
 }
 
 std::string describe_columns(const ServedModel& served) {
@@ -186,10 +187,10 @@ std::string describe_columns(const ServedModel& served) {
     columns.push_back(
         {{"name", predictor.names()[i]}, {"role", predictor.name_of_role(i)}, {"required", predictor.is_required(i)}});
   }
-  return compact({{"model", served.model->options.name},
-                  {"version", served.version},
-                  {"columns", columns},
-                  {"outputs", served.outputs}});
+  return on_one_line<Json>({{"model", served.model->options.name},
+                            {"version", served.version},
+                            {"columns", columns},
+                            {"outputs", served.outputs}});
 }
 
 }  // namespace shoal

@@ -3,6 +3,7 @@
 #include <sodium.h>
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "serving/http_server.h"
@@ -13,7 +14,7 @@ namespace shoal {
 namespace {
 
 HttpResponse error_response(Status status, std::string_view reason) {
-  HttpResponse response{status, compact({{"error", reason}})};
+  HttpResponse response{status, on_one_line<Json>({{"error", reason}})};
   if (status == Status::kUnauthorized) response.headers.emplace_back("WWW-Authenticate", "Bearer");
   return response;
 }
@@ -190,7 +191,7 @@ HttpResponse Routes::dispatch(const Route& route, const ServedModel& served, con
     case Route::Kind::kModel:
       return {.body = model_metadata(served, route.model)};
     case Route::Kind::kReady:
-      return {.body = compact({{"name", route.model}, {"ready", true}})};
+      return {.body = on_one_line<Json>({{"name", route.model}, {"ready", true}})};
     default:
       return {.body = route.asks_if_ready() ? R"({"ready":true})" : R"({"live":true})"};
   }

@@ -2,15 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/json.h"
 #include "options/option.h"
 #include "serving/counters.h"
 #include "serving/served_model.h"
 
 namespace shoal {
-
-/// Returns any value as JSON on one line.
-inline std::string compact(const Json& json) { return on_one_line(json); }
 
 /// What one request is scored with, and the warnings that it has caused.
 struct ScoringCall {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "base/atomic_files.h"
+#include "base/checks.h"
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/json_checksum.h"
@@ -20,11 +22,8 @@ Json read_manifest_at(const fs::path& path) {
   Json manifest = Json::accept(text) ? parse_json<Json>(text) : Json();
   if (!manifest.is_object() || manifest["format"] != kCheckpointFormat || !manifest["version"].is_number_integer())
     throw_damaged(path, "it is not a checkpoint of Shoal's");
-  if (manifest["version"] > kCheckpointVersion) {
-    throw InputError(
-        fmt::format("{}: the checkpoint has format version {}, and this Shoal reads up to {}. Upgrade Shoal.",
-                    shown(path), manifest["version"].dump(), kCheckpointVersion));
-  }
+  if (manifest["version"] > kCheckpointVersion)
+    throw_later_format(shown(path) + ": the checkpoint", manifest["version"].dump(), kCheckpointVersion);
   return manifest;
 }
 

@@ -4,6 +4,7 @@
 
 #include <charconv>
 
+#include "base/atomic_files.h"
 #include "base/messages.h"
 #include "base/report.h"
 

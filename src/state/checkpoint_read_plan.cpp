@@ -1,5 +1,6 @@
 #include "state/checkpoint_read_plan.h"
 
+#include "base/atomic_files.h"
 #include "base/report.h"
 #include "base/text.h"
 #include "state/checkpoint_format.h"

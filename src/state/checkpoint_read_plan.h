@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/atomic_files.h"
 #include "base/hosts.h"
 #include "state/checkpoint.h"
 

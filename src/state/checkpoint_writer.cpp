@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/atomic_files.h"
 #include "base/hash.h"
 #include "base/json_checksum.h"
 #include "base/text.h"

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "base/atomic_files.h"
 #include "state/checkpoint.h"
 #include "state/parity.h"
 

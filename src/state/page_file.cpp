@@ -4,6 +4,9 @@
 
 #include <charconv>
 
+#include "model/model_folder.h"
+#include "state/checkpoint_format.h"
+
 namespace shoal {
 namespace {
 
@@ -18,10 +21,11 @@ std::string name_of_page(std::size_t table, std::size_t host, std::size_t extens
 }
 
 std::size_t shard_of_file(const std::string& name) {
-  const std::string_view before = name.starts_with("table-") ? "-host" : "model/table-";
+  const bool is_page = name.starts_with("table-");
+  const std::string before = is_page ? "-host" : fmt::format("{}{}", kModelPrefix, kTablePartPrefix);
   const std::size_t at = name.find(before);
   std::uint32_t writer = 0;
-  if (at != std::string::npos && !name.starts_with("user/"))
+  if (is_page ? at != std::string::npos : at == 0)
     std::from_chars(name.data() + at + before.size(), name.data() + name.size(), writer);
   return writer;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "base/atomic_files.h"
 #include "base/buffer.h"
 #include "base/file.h"
 #include "base/hash.h"

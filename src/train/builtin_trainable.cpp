@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/atomic_files.h"
 #include "graph/catalog.h"
 #include "model/manifest.h"
 #include "model/model_folder.h"

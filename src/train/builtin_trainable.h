@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "base/atomic_files.h"
 #include "base/key_index.h"
 #include "model/frozen_model.h"
 #include "prepare/label_statistics.h"

@@ -1,5 +1,6 @@
 #include "train/checkpoint_coordinator.h"
 
+#include "base/atomic_files.h"
 #include "base/text.h"
 #include "comm/aborted.h"
 #include "optim/optimizer.h"

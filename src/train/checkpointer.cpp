@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/atomic_files.h"
 #include "base/checks.h"
 #include "base/json.h"
 #include "comm/aborted.h"

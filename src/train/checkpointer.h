@@ -3,6 +3,7 @@
 #include <atomic>
 #include <future>
 
+#include "base/atomic_files.h"
 #include "base/clock.h"
 #include "shoal/options.h"
 #include "state/checkpoint_folder.h"

@@ -22,7 +22,7 @@ constexpr std::string_view kChanged = "{} is {}, but was {}";
 
 std::string text_of(const Json& value) {
   if (value.is_null()) return "absent";
-  return printable(value.is_string() ? value.get<std::string>() : on_one_line(value));
+  return printable(unquoted(value));
 }
 
 /// Lists the differences between two objects, whose keys can begin a sentence. `form` gets a key, its present value and

@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "base/atomic_files.h"
 #include "base/clock.h"
 #include "base/messages.h"
 #include "base/text.h"
@@ -149,7 +150,7 @@ void RunFolder::save(const Trainable& trainable, const Json& settings, const Tra
 }
 
 void RunFolder::save_record(const Json& settings, const TrainReport& report, bool complete) const {
-  Json record = {{"format", "shoal-run"}, {"version", kRunVersion}, {"complete", complete}, {"settings", settings}};
+  Json record = {{"format", kRunFormat}, {"version", kRunVersion}, {"complete", complete}, {"settings", settings}};
   record.update(to_json(report, false));
   if (!complete) record["stop_reason"] = nullptr;
   write_file(path_ / kRecordFile, to_text(record));

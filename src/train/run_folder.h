@@ -9,6 +9,7 @@
 namespace shoal {
 
 inline constexpr const char* kRecordFile = "run.json";
+inline constexpr const char* kRunFormat = "shoal-run";
 inline constexpr int kRunVersion = 1;
 inline constexpr int kFunctionRunVersion = 2;  ///< This is the version of a training function's record.
 inline constexpr const char* kActivityFile = "activity.json";

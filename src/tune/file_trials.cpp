@@ -67,7 +67,7 @@ void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t c
   const auto reads_own_rows = [&](std::size_t trial) { return options[trial].model.name == kAutoModel; };
   TrialWork work;
   if (std::ranges::any_of(options, uses_gpus)) work.gpus = device::visible_devices(true).size();
-  work.needs = [&](std::size_t trial) -> TrialWork::Needs {
+  work.needs = [&](std::size_t trial) -> TrialNeeds {
     const Resources& resources = options[trial].resources;
     return {data_key(options[trial]), static_cast<std::size_t>(std::max(resources.workers, 1)), resources.threads,
             uses_gpus(options[trial])};
@@ -94,7 +94,8 @@ void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t c
     }
     return {};
   };
-  work.run = [&](std::size_t trial, const TrialWork::Share& share, const TrialWork::Listener& listener) -> Json {
+  work.run = [&](const TrialShare& share, const TrialWork::Listener& listener) -> Json {
+    const std::size_t trial = share.trial;
     try {
       EpochListener epoch_listener(listener);
       TrainExtras extras{

@@ -4,6 +4,7 @@
 #include <functional>
 #include <numeric>
 
+#include "base/atomic_files.h"
 #include "base/checks.h"
 #include "base/hash.h"
 #include "base/json.h"
@@ -30,6 +31,11 @@ std::optional<double> objective(const Json& record, const std::string& metric, c
 }
 
 bool has_ended(const Json& trial) { return trial.at("status") == "finished" || trial.at("status") == "stopped"; }
+
+/// A trial that failed, or has not ended, has no objective.
+std::optional<double> objective_of_trial(const Json& trial, const std::string& metric, const std::string& mode) {
+  return has_ended(trial) ? objective(trial.at("metrics"), metric, mode) : std::nullopt;
+}
 
 /// Returns the key of the metric that picks a run's best model, if that is not AUC or the loss.
 std::string selected_key(const TrainOptions& options) {
@@ -128,8 +134,9 @@ void Search::open() {
 void Search::load_earlier(const Json& earlier) {
   const std::string file = shown(folder_ / kSearchFile);
   try {
-    if (earlier.at("format") != kSearchFormat || earlier.at("version") > kSearchVersion)
-      throw InputError(file + ": is not a search that this Shoal can read. Upgrade Shoal.");
+    if (earlier.at("format") != kSearchFormat) throw InputError(file + ": is not a search of Shoal's.");
+    if (earlier.at("version") > kSearchVersion)
+      throw_later_format(file + ": the search", earlier.at("version").dump(), kSearchVersion);
     const Json& trials = earlier.at("trials");
     if (earlier.at("space") != Json::parse(to_text(shoal::to_json(options_.space))) ||
         earlier.at("seed") != options_.seed || trials.size() > trials_.size()) {
@@ -283,15 +290,11 @@ std::optional<double> Search::best_objective_within(const Json& trial, std::size
   return greatest;
 }
 
-std::optional<std::size_t> Search::best() const {
-  std::optional<std::size_t> found;
-  std::optional<double> greatest;
-  for (std::size_t trial = 0; trial < trials_.size(); ++trial) {
-    const std::optional<double> own =
-        has_ended(trials_[trial]) ? objective_of(trials_[trial]["metrics"]) : std::nullopt;
-    if (own > greatest) std::tie(found, greatest) = std::pair(trial, own);
-  }
-  return found;
+std::optional<std::size_t> Search::best_by(const std::string& metric, const std::string& mode) const {
+  const auto own = [&](const Json& trial) { return objective_of_trial(trial, metric, mode); };
+  const auto found = std::ranges::max_element(trials_, {}, own);
+  if (found == trials_.end() || !own(*found)) return std::nullopt;
+  return found - trials_.begin();
 }
 
 Json Search::to_json() const {
@@ -325,7 +328,7 @@ std::string name_of_trial(std::size_t trial) { return fmt::format("trial-{:03}",
 std::string describe_value(const Json& value) {
   if (value.is_number_float()) return fmt::format("{:.4g}", value.get<double>());
   if (value.is_null()) return "-";
-  return value.is_string() ? value.get<std::string>() : on_one_line(value);
+  return unquoted(value);
 }
 
 std::vector<std::size_t> ranking_of(const Json& search) {
@@ -334,7 +337,7 @@ std::vector<std::size_t> ranking_of(const Json& search) {
   std::vector<std::size_t> order(trials.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](std::size_t trial) {
-    return has_ended(trials[trial]) ? objective(trials[trial].at("metrics"), metric, search.at("mode")) : std::nullopt;
+    return objective_of_trial(trials[trial], metric, search.at("mode"));
   });
   return order;
 }

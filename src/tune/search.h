@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/atomic_files.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "shoal/context.h"
@@ -60,6 +61,8 @@ class Search {
   /// "was_cut_short".
   void end(std::size_t trial, const Json& outcome, const Context& context);
 
+  /// Returns the first of the trials that have ended with the best value of a metric, if any has one.
+  std::optional<std::size_t> best_by(const std::string& metric, const std::string& mode) const;
   /// Returns the content of search.json, which docs/reference/formats.md describes.
   Json to_json() const;
 
@@ -72,7 +75,7 @@ class Search {
   std::optional<double> objective_of(const Json& record) const;
   /// Returns the best objective among a trial's first `records`, or nothing if it has fewer.
   std::optional<double> best_objective_within(const Json& trial, std::size_t records) const;
-  std::optional<std::size_t> best() const;
+  std::optional<std::size_t> best() const { return best_by(options_.metric, options_.mode); }
   void save() const;
 
   SearchOptions options_;

@@ -80,6 +80,15 @@ def test_labelled_rows_add_their_metrics_and_the_importance_of_the_columns():
     assert "\n".join(f"{each['column']}\n{each['auc_drop']:.4f}" for each in figures["importance"]) in text
 
 
+def test_a_label_with_the_name_of_the_overall_column_keeps_its_own():
+    make_visits().rename(columns={"click": "All labels"}).to_csv("rows.csv", index=False)
+    command("train", "rows.csv", "--label", "All labels,buy", "--ignore", "watch,kind,chance", "--out", "run")
+    page = command("report", "run", "rows.csv", "--out", "-").stdout
+    metrics = re.search("<h2>On rows.csv.*?</table>", page, re.DOTALL)[0]
+    assert re.findall("<th[^>]*>([^<]+)</th>", metrics) == ["Metric", "All labels", "buy", "All labels"]
+    assert f"{command_json('evaluate', 'run', 'rows.csv')['tasks']['All labels']['auc']:.4f}" in metrics
+
+
 def test_flags_for_rows_need_rows_and_the_page_never_replaces_them(run, clicks):
     assert "--group requires DATA" in command("report", run, "--group", "C1", status=2).stderr
     shutil.copy(clicks, "test.csv")

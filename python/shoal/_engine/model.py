@@ -176,13 +176,11 @@ class Model(abc.ABC):
         options.intervals = bool(intervals)
         assign(options, "candidates", candidates)
         choice = ItemChoice(items, exclude, rank_with)
-        if isinstance(compare, Model) and compare._is_for_retrieval:
-            raise InputError("compare applies to rows with labels, and not to the evaluation of a retrieval model.")
+        given = {name: value is not None for name, value in {"compare": compare, **choice._asdict()}.items()}
+        for each in (self, compare) if isinstance(compare, Model) else (self,):
+            _core.check_evaluation(each._is_for_retrieval, options, **given)
         if self._is_for_retrieval:
-            return self._evaluate_retrieval(data, choice, options, compare is not None, reading)
-        for name, given in {**choice._asdict(), "candidates": candidates}.items():
-            if given is not None:
-                raise InputError(f"{name} applies only to the evaluation of a retrieval model.")
+            return self._evaluate_retrieval(data, choice, options, reading)
         if compare is not None:
             return dict(json.loads(self._compare(compare, data, options, reading)))
         model = self._with_joins_in(reading) or self
@@ -302,7 +300,7 @@ class Model(abc.ABC):
         raise InputError("recommend needs a model of the engine. Convert this one with shoal.capture(model).")
 
     def _evaluate_retrieval(
-        self, log: Any, choice: ItemChoice, options: _core.PredictOptions, compares: bool, reading: dict[str, Any]
+        self, log: Any, choice: ItemChoice, options: _core.PredictOptions, reading: dict[str, Any]
     ) -> dict[str, Any]:
         raise NotImplementedError
 
@@ -352,7 +350,7 @@ class Model(abc.ABC):
 
     def _updated_unless_for(self, other: Model, reading: Mapping[str, Any]) -> Model:
         """Returns the model with the newer tables in `reading`, unless only the `other` model has joins."""
-        if other._schema.joined and not self._schema.joined:
+        if not _core.takes_newer_tables(self._schema, other._schema):
             return self
         return self._with_joins_in(dict(reading)) or self
 

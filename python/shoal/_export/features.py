@@ -133,7 +133,7 @@ def _look_up(
     has_statistics: bool,
 ) -> tuple[Field, Value | None, int]:
     """Returns the field of a column's `texts`, their keys in any statistics, and the missing id's number."""
-    known, rows = ids.rows_of(name, "ONNX")
+    known, rows = ids.rows_of(name)
     # An id that has no row of its own may still have statistics.
     rowless, all_keys = ids.keys_of(name) if has_statistics else ([], None)
     indices, missing = _number(graph, schema, name, texts, known + rowless, spelling)

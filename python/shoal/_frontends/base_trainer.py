@@ -36,8 +36,8 @@ class BaseTrainer:
     _options: _core.TrainOptions
     _given_callbacks: Sequence[str | Callback] = ()
     _verbose: bool
-    _shared_rows: Any = None
-    """The rows that a search has prepared, which this trainer uses instead of reading its own."""
+    _shared_work: Any = None
+    """What a search has prepared, such as the rows, which this trainer uses instead of making its own."""
     _call: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
@@ -81,7 +81,7 @@ class BaseTrainer:
 
     @classmethod
     def _prepare_forks(cls, arguments: Mapping[str, Any], cache: dict[str, Any]) -> Any:
-        """Loads into the search's process what forked trials can share, and returns the `shared_rows`, if any.
+        """Loads into the search's process what forked trials can share, and returns the `shared_work`, if any.
 
         The `cache` lasts from one call to the next, as long as the trials have the same datasets.
         """
@@ -108,5 +108,5 @@ class BaseTrainer:
         changes.update(out=trial.folder, resume=resume, overwrite=not resume, verbose=False)
         changes.update(callbacks=[*as_list(trial.arguments.get("callbacks")), reporter])
         trainer = cls(**{**trial.arguments, **changes})
-        trainer._shared_rows = trial.shared_rows
+        trainer._shared_work = trial.shared_work
         return trainer

@@ -103,9 +103,8 @@ class BuiltinModel(Model):
         }
 
     def _evaluate_retrieval(
-        self, log: Any, choice: ItemChoice, options: _core.PredictOptions, compares: bool, reading: dict[str, Any]
+        self, log: Any, choice: ItemChoice, options: _core.PredictOptions, reading: dict[str, Any]
     ) -> dict[str, Any]:
-        _core.check_evaluation(self._engine, options, compares)
         arguments = self._recommender_arguments(log, choice, options, reading)
         with reporting() as (_, context):
             return dict(json.loads(_core.evaluate_retrieval(*arguments, context=context)))
@@ -122,9 +121,8 @@ class BuiltinModel(Model):
             )
         if self._mappers or (ranker and ranker._mappers):
             raise InputError("recommend cannot run the BatchMapper that the ranking model was trained with.")
-        updated = self._updated_unless_for(ranker, reading) if ranker else self._with_joins_in(reading) or self
-        if ranker and ranker._schema.joined:
-            ranker = ranker._with_joins_in(dict(reading)) or ranker
+        updated = self._updated_unless_for(ranker or self, reading)
+        ranker = ranker and ranker._updated_unless_for(self, reading)
         assert isinstance(updated, BuiltinModel)
         assert ranker is None or isinstance(ranker, BuiltinModel)
         reading = {name: value for name, value in reading.items() if name not in ("join", "history_from")}
@@ -137,13 +135,10 @@ class BuiltinModel(Model):
         return updated._engine, source, items, exclude, ranker and ranker._engine, options, _threads_for(reading)
 
     def export_vectors(self, column: str, data: Any = None, **reading: Any) -> tuple[list[str], Floats]:
-        if _core.is_id_of_tower(self._engine, column):
-            source = None if data is None else self._open(_as_rows(data, column), reading)
-            with reporting() as (_, context):
-                return _core.tower_vectors(self._engine, column, source, _threads_for(reading), context)
-        _core.require_model_takes(self._engine.options.name, "--vectors")
-        ids, rows = self._known_ids(data, reading).rows_of(column, "export_vectors")
-        return ids, rows[:-1, : self._engine.embedding_width_of(column)].copy()
+        rows = _as_rows(data, column) if _core.is_id_of_tower(self._engine, column) else data
+        source = None if data is None else self._open(rows, reading)
+        with reporting() as (_, context):
+            return _core.export_vectors(self._engine, column, source, _threads_for(reading), context)
 
     def export_onnx(self, path: str | os.PathLike[str], data: Any = None, **reading: Any) -> None:
         if self._inputs.stages:

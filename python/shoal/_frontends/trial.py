@@ -22,8 +22,8 @@ class Trial:
 
     arguments: Mapping[str, Any]
     """The trainer's arguments."""
-    shared_rows: Any
-    """The rows that the search has prepared for several trials, or None."""
+    shared_work: Any
+    """What the search has prepared for several trials, such as their rows, or None."""
     folder: str
     """The trial's run folder."""
     is_kept: bool

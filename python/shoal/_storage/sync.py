@@ -16,7 +16,7 @@ from shoal._storage.pages import is_page_of_other_host
 from shoal._storage.stores import FolderStore, Listing, Store, with_parent
 
 _MODEL, _CHECKPOINTS = "model", "checkpoints"
-_OTHER_ARTIFACTS = ("run.json", "activity.json", "profile")
+_OTHER_ARTIFACTS = (_core.RECORD_FILE, _core.ACTIVITY_FILE, "profile")
 
 
 class RunFolderSyncer(contextlib.AbstractContextManager["RunFolderSyncer"]):

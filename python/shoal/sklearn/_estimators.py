@@ -13,9 +13,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from shoal._common.checks import as_list, check_names
+from shoal._common.checks import check_names
 from shoal._common.errors import InputError
-from shoal._engine.callback_list import checked_callbacks
 from shoal._engine.ctr import Builtin
 from shoal._frontends.adapter_choice import builtin_model, check_compile
 from shoal.sklearn._arrays import (
@@ -29,6 +28,7 @@ from shoal.sklearn._arrays import (
     split_off_targets,
 )
 from shoal.sklearn._builtin import FittedBuiltin
+from shoal.sklearn._callbacks import make_callbacks
 from shoal.sklearn._classes import columns_of, encode_classes
 from shoal.sklearn._history import History
 from shoal.sklearn._plan import Fitted, Plan
@@ -210,7 +210,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         criterion = self._make_criterion()
         class_counts = list(map(len, known))
         fitted = self._fitted if continues else self._make_model(X, targets, class_counts, criterion)
-        own, from_skorch = self._make_callbacks()
+        own, from_skorch = make_callbacks(self.callbacks, self._arguments_for("callbacks"))
         train_rows, valid_rows = fixed_split(targets, self.train_split or 0, self._seed, by_class=len(known) == 1)
         weights = fit_params.get("sample_weight")
         plan = Plan(
@@ -314,23 +314,6 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         if arguments or not (self.criterion is None or callable(self.criterion)):
             raise InputError(f"criterion must be a loss, or its class to take criterion__x, but is {self.criterion!r}.")
         return copy.deepcopy(self.criterion)
-
-    def _make_callbacks(self) -> tuple[list[Any], list[tuple[str, Any]]]:
-        """Returns Shoal's callbacks, and copies of skorch's with their names."""
-        own, from_skorch = [], dict[str, Any]()
-        for item in as_list(self.callbacks):
-            name, callback = item if isinstance(item, tuple) else (None, item)
-            callback = callback() if isinstance(callback, type) else callback
-            if not hasattr(callback, "on_grad_computed"):
-                own.append(callback)
-                continue
-            name = name or type(callback).__name__
-            from_skorch[name if name not in from_skorch else f"{name}_{len(from_skorch)}"] = copy.deepcopy(callback)
-        for key, value in self._arguments_for("callbacks").items():
-            name, _, parameter = key.partition("__")
-            check_names([name], from_skorch, "callback of skorch's named")
-            from_skorch[name].set_params(**{parameter: value})
-        return checked_callbacks(own), list(from_skorch.items())
 
 
 _ARGUMENTS_DOC = (_NeuralNet.__doc__ or "").partition("\n")[2]

@@ -25,9 +25,9 @@ class _CommandTrials:
         self._options = {trial: opened.options_of(trial) for trial in opened.search.unfinished()}
         self.on_gpus = {trial for trial, options in self._options.items() if options.device == "cuda"}
 
-    def needs(self, trial: int) -> tuple[str, int, int | None]:
+    def needs(self, trial: int) -> _core.TrialNeeds:
         resources = self._options[trial].resources
-        return "", max(resources.workers, 1), resources.threads
+        return _core.TrialNeeds("", max(resources.workers, 1), resources.threads, trial in self.on_gpus)
 
     def prepare(self, trial: int) -> str:
         return ""

@@ -59,7 +59,7 @@ class TrialResult(RunResult):
     @property
     def auto_choice(self) -> dict[str, Any] | None:
         """What `Auto` chose in this trial, as in `Results`."""
-        record = self.path / "run.json"
+        record = self.path / _core.RECORD_FILE
         return dict(json.loads(record.read_bytes())).get("auto") if record.exists() else None
 
     def __repr__(self) -> str:
@@ -97,9 +97,9 @@ class ResultGrid:
         mode = mode or (self._record["mode"] if metric == self._record["metric"] else _core.mode_for(metric, keys))
         if mode not in ("min", "max"):
             raise InputError(f'say with mode="min" or "max" where {metric!r} is best.')
-        if not (rated := [each for each in self if isinstance(each.metrics.get(metric), int | float)]):
+        if (best := self._search.best_by(metric, mode)) is None:
             raise ShoalError(f"{metric!r} is undefined in every trial.")
-        return (min if mode == "min" else max)(rated, key=lambda each: each.metrics[metric])
+        return self[best]
 
     def get_dataframe(self) -> Any:
         """Returns a pandas frame with a row for each trial, its metrics, and its parameters as "config/name"."""

@@ -25,7 +25,7 @@ class RunnableTrials(Protocol):
 
     on_gpus: set[int]
 
-    def needs(self, trial: int) -> tuple[str, int, int | None]: ...
+    def needs(self, trial: int) -> _core.TrialNeeds: ...
     def prepare(self, trial: int) -> str: ...
     def run(self, trial: int, cores: int, listen: Listener, gpus: Sequence[str] = ()) -> str: ...
 
@@ -41,49 +41,32 @@ def run_in_threads(
 
     No two trials get the same GPU.
     """
-    waiting = search.unfinished()
+    waiting = _core.TrialQueue({trial: trials.needs(trial) for trial in search.unfinished()})
     running: dict[int, threading.Thread] = {}
-    gpus: dict[int, list[str]] = {}
     ended: queue.SimpleQueue[tuple[int, str]] = queue.SimpleQueue()
 
-    def cpus_of(trial: int) -> int:
-        _, workers, threads = trials.needs(trial)
-        return workers * (threads or 1)
-
-    def free_gpus() -> list[str]:
-        return [each for each in list_gpus() if not any(each in gpus[trial] for trial in running)]
-
-    def gpus_of(trial: int) -> int:
-        return trials.needs(trial)[1] if trial in trials.on_gpus else 0
-
-    def run_trial(trial: int) -> None:
+    def run_trial(trial: int, cpus: int, gpus: list[str]) -> None:
         try:
-            outcome = trials.run(trial, cpus_of(trial), functools.partial(search.add_record, trial), gpus[trial])
+            outcome = trials.run(trial, cpus, functools.partial(search.add_record, trial), gpus)
         except BaseException as error:
             # The search waits for an outcome of each trial, however that ends.
             outcome = json.dumps({"error": error_text(error)})
         ended.put((trial, outcome))
 
     try:
-        while waiting or running:
-            cpus, free = count_cpus(), free_gpus() if trials.on_gpus else []
-            fits = (
-                waiting
-                and sum(map(cpus_of, [*running, waiting[0]])) <= cpus
-                and gpus_of(waiting[0]) <= len(free)
-                and len(running) < search.concurrency_for(cpus)
-            )
-            if waiting and (fits or not running):
-                trial = waiting.pop(0)
-                gpus[trial] = free[: gpus_of(trial)]
+        while not waiting.is_done:
+            cpus, gpus = count_cpus(), list_gpus() if trials.on_gpus else []
+            if share := waiting.admit(cpus, len(gpus), search.concurrency_for(cpus)):
+                trial, own = share.trial, (share.cpus, gpus[slice(*share.gpus)])
                 fault = trials.prepare(trial)
                 search.begin(trial)
-                running[trial] = threading.Thread(target=run_trial, args=(trial,), daemon=True)
+                running[trial] = threading.Thread(target=run_trial, args=(trial, *own), daemon=True)
                 ended.put((trial, json.dumps({"error": fault}))) if fault else running[trial].start()
                 continue
             with contextlib.suppress(queue.Empty):
                 trial, outcome = ended.get(timeout=_POLL_SECONDS)
                 del running[trial]
+                waiting.release(trial)
                 search.end(trial, outcome, context)
     finally:
         deadline = time.monotonic() + _SAVING_SECONDS

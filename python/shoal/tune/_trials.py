@@ -84,15 +84,15 @@ class Trials:
         self._method.announce(reporter)
         return not self._method.forks
 
-    def needs(self, trial: int) -> tuple[str, int, int | None]:
-        """Returns a key that trials with the same data share, the trial's workers, and the threads of each."""
+    def needs(self, trial: int) -> _core.TrialNeeds:
         options = self._options.get(trial, _core.TrainOptions())
         key = data_identity(self.arguments[trial]), _core.Run.data_key(options)
-        return ascii(key), max(options.resources.workers, 1), options.resources.threads
+        resources = options.resources
+        return _core.TrialNeeds(ascii(key), max(resources.workers, 1), resources.threads, trial in self.on_gpus)
 
     def prepare(self, trial: int) -> str:
         """Loads the trial's data in the search's process. Returns why the trial cannot start, or "" if it can."""
-        if self._data_key != (key := self.needs(trial)[0]):
+        if self._data_key != (key := self.needs(trial).data):
             self._data_key, self._fork_cache = key, {}
         if self._are_forks():
             self._ready.clear()
@@ -102,7 +102,7 @@ class Trials:
         except Exception as error:
             is_repeated = isinstance(error, ShoalError) and not self._fork_cache and self._last_fault == str(error)
             # If the data of all trials fails twice alike, the search itself is wrong.
-            if is_repeated and all(self.needs(other)[0] == key for other in range(len(self.configs))):
+            if is_repeated and all(self.needs(other).data == key for other in range(len(self.configs))):
                 raise
             self._last_fault, self._faults[trial] = str(error), error_text(error)
         self._sources.release(self.arguments[trial])

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/arena.h"
+#include "base/atomic_files.h"
 #include "base/buffer.h"
 #include "base/cpu.h"
 #include "base/key_index.h"

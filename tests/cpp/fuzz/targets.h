@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/atomic_files.h"
 #include "base/file.h"
 
 // The parsers, as the fuzzer and the property tests run them. An input's first byte chooses a variant.

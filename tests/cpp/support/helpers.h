@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/atomic_files.h"
 #include "base/file.h"
 #include "base/random.h"
 #include "shoal/context.h"

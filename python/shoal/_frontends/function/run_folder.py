@@ -87,10 +87,10 @@ class RunFolder:
     def _write_record(self, record: Mapping[str, Any]) -> None:
         # Later checkpoints and a model can only be left from the run that this one replaces.
         _core.remove_checkpoints_after(self._path, self._latest)
-        if Path(self._path, "model", "model.json").exists():
+        if Path(self._path, "model", _core.MODEL_MANIFEST).exists():
             _core.remove_folder(os.path.join(self._path, "model"))
-        heading = {"format": "shoal-run", "version": _core.FUNCTION_RUN_VERSION}
+        heading = {"format": _core.RUN_FORMAT, "version": _core.FUNCTION_RUN_VERSION}
         text = json.dumps({**heading, **record}, indent=2, default=repr)
-        _core.write_file(os.path.join(self._path, "run.json"), f"{text}\n".encode())
+        _core.write_file(os.path.join(self._path, _core.RECORD_FILE), f"{text}\n".encode())
         if self._syncer is not None:
             self._syncer.upload()

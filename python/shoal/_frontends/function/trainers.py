@@ -145,7 +145,7 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
         try:
             driver = self._driver_class(options, handler, self._scaling.use_gpu, self._in_caller)
             with contextlib.closing(driver.controller):
-                datasets, preprocessor = self._shared_rows or self._open_datasets(driver.launcher)
+                datasets, preprocessor = self._shared_work or self._open_datasets(driver.launcher)
                 handler.profile.add_reading(time.monotonic() - began_at if datasets.sources else 0)
                 program = FunctionProgram(
                     self._function, self._config, datasets, callbacks.for_workers(), options.loop.profile

@@ -4,7 +4,6 @@
 #include "data/schema_inference.h"
 #include "files/file_source.h"
 #include "files/join_files.h"
-#include "files/synth.h"
 #include "options/settings.h"
 #include "prepare/classes.h"
 #include "prepare/data_report.h"
@@ -64,10 +63,6 @@ DataReport inspect(const std::vector<std::string>& data, const InspectOptions& o
                               cells.begin() + std::min<std::ptrdiff_t>(options.head, std::ssize(cells)));
   }
   return report;
-}
-
-void synth(const SynthOptions& options, const Context& context) {
-  write_synthetic_rows(options, usable_cores(), context);
 }
 
 }  // namespace shoal
