@@ -15,14 +15,21 @@ MAIN_JOB = """
 import importlib.util, pathlib, shoal
 assert importlib.util.find_spec("torch") is None
 assert (pathlib.Path(shoal.__file__).parent / "_core.pyi").exists()
-trainer = shoal.NeuralNetTrainer(shoal.model.ctr.DeepFM, dataset="clicks.csv", num_workers=2, callbacks=["json", "tbx"])
+class InWorkers(shoal.Callback):
+    def on_step_end(self, step):
+        pass
+callbacks = ["json", "tbx", InWorkers()]
+trainer = shoal.NeuralNetTrainer(shoal.model.ctr.DeepFM, dataset="clicks.csv", num_workers=2, callbacks=callbacks)
 assert (trainer.run().model.predict("clicks.csv") == shoal.load("run").predict("clicks.csv")).all()
 print(pathlib.Path("/proc/self/maps").read_text())
 """
 
 
 def run(*arguments):
-    return subprocess.run(arguments, check=True, stdout=subprocess.PIPE, text=True).stdout
+    done = subprocess.run(arguments, capture_output=True, text=True)
+    # A worker that dies after its last step leaves no other trace.
+    assert (done.returncode, "Fatal Python error" in done.stderr) == (0, False), done.stderr
+    return done.stdout
 
 
 def wheel_for(version):

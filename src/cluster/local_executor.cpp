@@ -11,6 +11,7 @@
 #include "base/parallel.h"
 #include "base/report.h"
 #include "base/wire.h"
+#include "cluster/interpreter_state.h"
 #include "comm/lost.h"
 
 namespace shoal {
@@ -162,6 +163,7 @@ void LocalExecutor::run_member(std::size_t member) noexcept {
   } catch (const std::exception& error) {
     fail(false, error.what());
   }
+  interpreter_state.reset();
 }
 
 void LocalExecutor::serve_commands(std::size_t replica) {

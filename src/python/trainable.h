@@ -1,13 +1,14 @@
 #pragma once
 
+#include "cluster/interpreter_state.h"
 #include "python/bindings.h"
 #include "shoal/error.h"
 #include "train/trainable.h"
 
 namespace shoal::python {
 
-/// Gives a native thread one Python thread state until the thread ends, so that Python's thread-local values last from
-/// step to step.
+/// Gives a native thread one Python thread state for as long as it exists, so that Python's thread-local values last
+/// from step to step.
 class ThreadStateGuard {
  public:
   ThreadStateGuard() : gil_(PyGILState_Ensure()), state_(PyEval_SaveThread()) {}
@@ -19,8 +20,6 @@ class ThreadStateGuard {
     PyGILState_Release(gil_);
   }
 
-  static void make_once() { thread_local const ThreadStateGuard own; }
-
  private:
   PyGILState_STATE gil_;
   PyThreadState* state_;
@@ -29,7 +28,7 @@ class ThreadStateGuard {
 /// Runs Python code on a replica's thread. An exception from it becomes the worker's error.
 template <typename Call>
 auto in_worker(const Call& call) {
-  ThreadStateGuard::make_once();
+  if (!interpreter_state) interpreter_state = std::make_shared<ThreadStateGuard>();
   const nb::gil_scoped_acquire gil;
   try {
     return call();
