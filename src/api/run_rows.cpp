@@ -140,13 +140,16 @@ TrainingData Run::prepare(TrainingSources sources) {
   const PassContext own_passes = passes(context);
   sources.keeps_tags = awaits_choice_ || report_.auto_choice;
   SplitData split = read_and_split(sources, options_, own_passes);
+  double choosing = 0;
   if (awaits_choice_) {
+    const double began_at = now();
     choose(split, sources, own_passes);
+    choosing = now() - began_at;
     scales_rates = has_default_rates_;
   }
   const auto grain = static_cast<std::uint64_t>(membership_->plan().is_fully_async() ? options_.loop.batch_size : 1);
   TrainingData data = preprocess(std::move(split), sources, options_, own_passes, grain);
-  if (report_.workers == 0) activity_.profile.add_reading(now() - started_at_);
+  if (report_.workers == 0) activity_.profile.add_reading(now() - started_at_ - choosing);
   if (stream_) adapt_to_stream(data);
   resolve_rows(data, scales_rates);
   return data;

@@ -93,6 +93,13 @@ def test_a_slowed_reader_is_named(clicks):
     assert re.search(r"The bottleneck is waiting for data, with \d+% of the time: reading took", said)
 
 
+def test_the_trials_of_auto_do_not_count_as_reading(clicks):
+    """With such wide layers, the trials take nearly all the time before the first step."""
+    report = command_json("train", clicks, "--model", "auto", "--hidden", "1024,1024", "--epochs", 1, "--profile")
+    assert len(report["auto"]["trials"]) > 1
+    assert report["profile"]["reading_seconds"] < report["seconds_to_first_step"] / 2
+
+
 @needs_hosts
 def test_a_slowed_host_of_the_engine_is_named(network, clicks):
     """It is stopped for four fifths of the time."""
