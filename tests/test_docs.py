@@ -68,6 +68,8 @@ def test_the_site_builds_without_a_warning_and_fetches_nothing(tmp_path):
     assert (built.returncode, "warning" in built.stderr.lower()) == (0, False), built.stderr
     page = Path("site/reference/data.html").read_text()
     assert "<code>Action|Comedy</code>" in page
+    assert 'href="../examples/ray/job.py.txt"' in Path("site/guides/ray.html").read_text()
+    assert Path("site/examples/ray/job.py.txt").read_text() == (ROOT / "examples/ray/job.py").read_text()
     assert not re.search(r'<(script|link|img)[^>]*(src|href)="(https?:)?//', page)
 
 

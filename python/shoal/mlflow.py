@@ -1,6 +1,11 @@
 """Logs runs to MLflow, and stores models in the flavour "shoal", which `mlflow.pyfunc` loads too. It needs MLflow."""
 
+# ruff: noqa: E402
 from __future__ import annotations
+
+from shoal._common.checks import require_package
+
+require_package("mlflow", "MLflow")
 
 import contextlib
 import math

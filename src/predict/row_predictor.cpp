@@ -182,10 +182,13 @@ std::vector<bool> RowPredictor::check_columns(const RowRequest& request, const C
       (is_required(column) ? lacking : absent).push_back(names()[column]);
   }
   if (!lacking.empty()) {
-    const std::vector<std::string> others(request.unknown_names.begin(), request.unknown_names.end());
+    std::vector<std::string> misspelled;
+    for (const auto& name : request.unknown_names) {
+      if (!suggestion(name, lacking).empty()) misspelled.emplace_back(name);
+    }
+    const std::string hint = misspelled.empty() ? "" : fmt::format(" Check the spelling of {}.", listed(misspelled));
     throw InputError(fmt::format("{}: lacks the column{} {}.{} A value that is missing must be given as such.",
-                                 request.origin, lacking.size() == 1 ? "" : "s", listed(lacking),
-                                 suggestion(lacking[0], others)));
+                                 request.origin, lacking.size() == 1 ? "" : "s", listed(lacking), hint));
   }
   if (!absent.empty()) {
     FileNotices notices;

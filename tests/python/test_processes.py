@@ -215,17 +215,20 @@ def test_importing_loads_nothing_heavy_and_the_engine_trains_without_pytorch(cli
     assert python("-c", textwrap.dedent(script)) == "[]\n(12000,)\n"
 
 
-@pytest.mark.parametrize("call", ["environ_validate(n_gpus=1)", "TorchTrainer(lambda: None).fit()"])
-def test_what_needs_pytorch_says_how_to_install_it(call):
+@pytest.mark.parametrize(
+    ("package", "call"),
+    [("torch", "environ_validate(n_gpus=1)"), ("torch", "TorchTrainer(lambda: None).fit()"), ("mlflow", "mlflow")],
+)
+def test_what_needs_a_missing_package_says_how_to_install_it(package, call):
     script = f"""
         import sys, shoal
-        sys.modules["torch"] = None
+        sys.modules["{package}"] = None
         try:
             shoal.{call}
         except ModuleNotFoundError as error:
             print(error)
     """
-    assert "Shoal's extra named torch" in python("-c", textwrap.dedent(script))
+    assert f"Shoal's extra named {package}" in python("-c", textwrap.dedent(script))
 
 
 def test_the_package_offers_the_command():
