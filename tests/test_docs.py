@@ -74,7 +74,7 @@ def test_the_site_builds_without_a_warning_and_fetches_nothing(tmp_path):
 
 
 def test_the_usual_errors_are_in_the_code():
-    sources = [*(ROOT / "src").glob("*/*.cpp"), *(ROOT / "python").rglob("*.py")]
+    sources = [*(ROOT / "src").glob("*/*"), *(ROOT / "python").rglob("*.py")]
     code = re.sub(r'"\s*f?"', "", "".join(path.read_text() for path in sources))
     phrases = re.findall(r"^\| `([^`]+)` \|", (ROOT / "docs/reference/errors.md").read_text(), re.MULTILINE)
     assert len(phrases) > 20
