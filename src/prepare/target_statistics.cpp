@@ -181,7 +181,13 @@ void TargetStatistics::write(Writer& message) const {
 }
 
 TargetStatistics TargetStatistics::read(const Schema& schema, Reader& message) {
-  TargetStatistics result = statistics_from_json(parse_json<nlohmann::ordered_json>(message.text()), schema);
+  TargetStatistics result = [&] {
+    try {
+      return statistics_from_json(parse_json<nlohmann::ordered_json>(message.text()), schema);
+    } catch (const nlohmann::ordered_json::exception&) {
+      throw MalformedMessage("its statistics cannot be read");
+    }
+  }();
   result.sketch.add(message.array<std::uint64_t>());
   result.sketch.finish();
   for (TargetStatistic& statistic : result.all) {
