@@ -57,7 +57,12 @@ def tensor(name, data, datatype="BYTES", shape=None):
         ("/predict", {"shared": ROW}, 400, 'lacks "rows"'),
         ("/predict", {"rows": ROW}, 400, "must be a list"),
         ("/predict", {"rows": [ROW, [1, 2]]}, 400, "row 2 must be an object"),
-        ("/predict", {"rows": [{"usre": 1, "item": 2, "price": 3}]}, 400, "column user. Check the spelling of usre"),
+        (
+            "/predict",
+            {"rows": [{"usre": 1, "item": 2, "price": 3}]},
+            400,
+            "lacks the column user. Check the spelling of usre.",
+        ),
         ("/predict", {"rows": [ROW, {**ROW, "price": "low"}]}, 400, 'row 2: column "price"'),
         ("/predict", {"rows": [{**ROW, "item": ["a", "b"]}]}, 400, '"item" holds a list'),
         ("/predict", {"rows": [ROW], "shared": {"user": 1}}, 400, "shared, and also in row 1"),
