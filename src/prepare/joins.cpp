@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/wire_json.h"
 #include "options/option.h"
 
 namespace shoal {
@@ -60,15 +61,19 @@ void Joins::write(Writer& message) const {
 }
 
 Joins Joins::read(Reader& message) {
-  const auto json = nlohmann::ordered_json::parse(message.text());
-  std::map<std::string, IntegerArray> arrays;
-  for (std::size_t i = 0, count = message.count(); i < count; ++i) {
-    const std::string_view bytes = message.text();
-    IntegerArrayWriter copy{StorageLimits()};
-    copy.add({reinterpret_cast<const std::uint64_t*>(bytes.data()), bytes.size() / sizeof(std::uint64_t)});
-    arrays[std::to_string(i)] = copy.finish();
-  }
-  return from_json(json, [&](const std::string& name, std::size_t /*size*/) { return arrays.at(name); });
+  return read_json(message, [&](const auto& json) {
+    std::map<std::string, IntegerArray> arrays;
+    for (std::size_t i = 0, count = message.count(); i < count; ++i) {
+      const std::string_view bytes = message.text();
+      IntegerArrayWriter copy{StorageLimits()};
+      copy.add({reinterpret_cast<const std::uint64_t*>(bytes.data()), bytes.size() / sizeof(std::uint64_t)});
+      arrays[std::to_string(i)] = copy.finish();
+    }
+    return from_json(json, [&](const std::string& name, std::size_t /*size*/) {
+      if (!arrays.contains(name)) throw MalformedMessage("it names an array that it does not have");
+      return arrays.at(name);
+    });
+  });
 }
 
 }  // namespace shoal

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
+#include "base/wire_json.h"
 #include "options/option.h"
 
 namespace shoal {
@@ -181,13 +182,7 @@ void TargetStatistics::write(Writer& message) const {
 }
 
 TargetStatistics TargetStatistics::read(const Schema& schema, Reader& message) {
-  TargetStatistics result = [&] {
-    try {
-      return statistics_from_json(parse_json<nlohmann::ordered_json>(message.text()), schema);
-    } catch (const nlohmann::ordered_json::exception&) {
-      throw MalformedMessage("its statistics cannot be read");
-    }
-  }();
+  TargetStatistics result = read_json(message, [&](const auto& json) { return statistics_from_json(json, schema); });
   result.sketch.add(message.array<std::uint64_t>());
   result.sketch.finish();
   for (TargetStatistic& statistic : result.all) {

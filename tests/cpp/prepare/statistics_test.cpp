@@ -8,6 +8,7 @@
 #include "data/schema_inference.h"
 #include "files/file_source.h"
 #include "prepare/folds.h"
+#include "prepare/joins.h"
 #include "prepare/target_statistics.h"
 #include "support/helpers.h"
 #include "support/preparing.h"
@@ -324,6 +325,17 @@ TEST(RowSketch, RowsThatAreAlikeByChanceAreNoRepeat) {
     if (distinct > 100) {
       EXPECT_NEAR(drawn({2000, 12'000}).shares_repeated_from(earlier)[0], 0.8, 0.1) << distinct;
     }
+  }
+}
+
+TEST(PreparedInputs, AMessageWithWrongJsonIsMalformed) {
+  const char* without_its_array = R"({"tables": [], "histories": {"seen": {"tensor": "0", "size": 1}}})";
+  for (const char* text : {"{not JSON", "7", "{}", without_its_array}) {
+    const std::string message = Writer().put_array(std::string_view(text)).put(std::uint64_t{0}).take();
+    Reader statistics(message);
+    EXPECT_THROW(TargetStatistics::read(Schema(), statistics), MalformedMessage) << text;
+    Reader joins(message);
+    EXPECT_THROW(Joins::read(joins), MalformedMessage) << text;
   }
 }
 
