@@ -72,8 +72,8 @@ void bind_searches(nb::module_& module) {
       .def_rw("settings", &SearchOptions::settings);
 
   nb::class_<TrialNeeds>(module, "TrialNeeds")
-      .def(nb::init<std::string, std::size_t, std::optional<std::size_t>, bool>(), "data"_a, "workers"_a,
-           "threads"_a.none(), "uses_gpus"_a)
+      .def(nb::init<std::string, int, std::optional<int>, bool>(), "data"_a, "workers"_a, "threads"_a.none(),
+           "uses_gpus"_a)
       .def_ro("data", &TrialNeeds::data);
   nb::class_<TrialShare>(module, "TrialShare")
       .def_ro("trial", &TrialShare::trial)

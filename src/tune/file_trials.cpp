@@ -69,8 +69,7 @@ void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t c
   if (std::ranges::any_of(options, uses_gpus)) work.gpus = device::visible_devices(true).size();
   work.needs = [&](std::size_t trial) -> TrialNeeds {
     const Resources& resources = options[trial].resources;
-    return {data_key(options[trial]), static_cast<std::size_t>(std::max(resources.workers, 1)), resources.threads,
-            uses_gpus(options[trial])};
+    return {data_key(options[trial]), resources.workers, resources.threads, uses_gpus(options[trial])};
   };
   work.prepare = [&](std::size_t trial) -> std::string {
     try {

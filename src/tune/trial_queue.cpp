@@ -8,8 +8,11 @@ TrialQueue::TrialQueue(const std::map<std::size_t, TrialNeeds>& needs, std::size
   std::map<std::string, std::size_t> first_with;
   for (const auto& [trial, own] : needs) {
     first_with.try_emplace(own.data, trial);
-    const std::size_t cpus = own.threads ? own.workers * *own.threads : std::max(own.workers, least_cpus);
-    waiting_.push_back({trial, cpus, {0, own.uses_gpus ? own.workers : 0}});
+    // A trial with a wrong count must still start, so that it can fail with its own message.
+    const auto workers = static_cast<std::size_t>(std::max(own.workers, 1));
+    const std::size_t cpus =
+        own.threads ? workers * static_cast<std::size_t>(std::max(*own.threads, 1)) : std::max(workers, least_cpus);
+    waiting_.push_back({trial, cpus, {0, own.uses_gpus ? workers : 0}});
   }
   std::ranges::stable_sort(waiting_, {}, [&](const TrialShare& each) { return first_with[needs.at(each.trial).data]; });
 }

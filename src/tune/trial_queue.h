@@ -13,8 +13,8 @@ namespace shoal {
 struct TrialNeeds {
   /// A key that is the same for trials that can share their prepared data.
   std::string data;
-  std::size_t workers = 1;
-  std::optional<std::size_t> threads;
+  int workers = 1;
+  std::optional<int> threads;
   bool uses_gpus = false;  ///< Whether each worker needs a GPU.
 };
 

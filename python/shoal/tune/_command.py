@@ -27,7 +27,7 @@ class _CommandTrials:
 
     def needs(self, trial: int) -> _core.TrialNeeds:
         resources = self._options[trial].resources
-        return _core.TrialNeeds("", max(resources.workers, 1), resources.threads, trial in self.on_gpus)
+        return _core.TrialNeeds("", resources.workers, resources.threads, trial in self.on_gpus)
 
     def prepare(self, trial: int) -> str:
         return ""

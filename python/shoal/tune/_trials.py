@@ -88,7 +88,7 @@ class Trials:
         options = self._options.get(trial, _core.TrainOptions())
         key = data_identity(self.arguments[trial]), _core.Run.data_key(options)
         resources = options.resources
-        return _core.TrialNeeds(ascii(key), max(resources.workers, 1), resources.threads, trial in self.on_gpus)
+        return _core.TrialNeeds(ascii(key), resources.workers, resources.threads, trial in self.on_gpus)
 
     def prepare(self, trial: int) -> str:
         """Loads the trial's data in the search's process. Returns why the trial cannot start, or "" if it can."""
