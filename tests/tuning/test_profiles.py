@@ -20,7 +20,10 @@ import shoal
 from loops import fit, line, rank, stepper
 from modules import Net, make_frame, make_trainer
 from network import finish
+from shoal import _core
+from shoal._common.reporting import Reporter
 from shoal.callbacks import HistoryPrinter
+from shoal.model import ctr
 from support import SYNC_PAIRS, command, command_json, needs_hosts, outcome, strategy
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* will share .* cores?,:shoal.ShoalWarning")
@@ -93,11 +96,14 @@ def test_a_slowed_reader_is_named(clicks):
     assert re.search(r"The bottleneck is waiting for data, with \d+% of the time: reading took", said)
 
 
-def test_the_trials_of_auto_do_not_count_as_reading(clicks):
-    """With such wide layers, the trials take nearly all the time before the first step."""
-    report = command_json("train", clicks, "--model", "auto", "--hidden", "1024,1024", "--epochs", 1, "--profile")
-    assert len(report["auto"]["trials"]) > 1
-    assert report["profile"]["reading_seconds"] < report["seconds_to_first_step"] / 2
+def test_the_trials_of_auto_do_not_count_as_reading(monkeypatch):
+    """Both lie before the first step. If no moment counts for both, their sum does too, however fast the machine is."""
+    seconds_in = {}
+    monkeypatch.setattr(Reporter, "progress", lambda _, epoch, *figures: seconds_in.update({epoch: figures[-1]}))
+    model = ctr.Auto(dnn_hidden_units=(1024, 1024))
+    dataset = {"train": make_frame(4000), "validation": make_frame(1000, seed=1)}
+    report = shoal.NeuralNetTrainer(model, dataset=dataset, epochs=1, profile=True).run().report
+    assert report["profile"]["reading_seconds"] + seconds_in[_core.TRIALS_EPOCH] <= report["seconds_to_first_step"]
 
 
 @needs_hosts
