@@ -257,7 +257,7 @@ std::uint64_t Model::export_vectors(const std::string& column, const std::string
   if (source) source->refuse_as_output(out);
   CsvFile csv(out, options, context);
   csv.text = "id";
-  for (std::size_t i = 0; i < vectors.dim(); ++i) csv.text += fmt::format(",v{}", i);
+  for (std::size_t i = 0, dim = vectors.dim(); i < dim; ++i) csv.text += fmt::format(",v{}", i);
   csv.text += '\n';
   std::uint64_t count = 0;
   vectors.for_each(source.get(), threads_for(options), context, [&](std::string_view id, std::span<const float> row) {

@@ -21,13 +21,16 @@ std::string name_of_page(std::size_t table, std::size_t host, std::size_t extens
 }
 
 std::size_t shard_of_file(const std::string& name) {
-  const bool is_page = name.starts_with("table-");
-  const std::string before = is_page ? "-host" : fmt::format("{}{}", kModelPrefix, kTablePartPrefix);
-  const std::size_t at = name.find(before);
-  std::uint32_t writer = 0;
-  if (is_page ? at != std::string::npos : at == 0)
-    std::from_chars(name.data() + at + before.size(), name.data() + name.size(), writer);
-  return writer;
+  const auto number_at = [&](std::size_t at) {
+    std::uint32_t number = 0;
+    std::from_chars(name.data() + at, name.data() + name.size(), number);
+    return number;
+  };
+  const std::string part = fmt::format("{}{}", kModelPrefix, kTablePartPrefix);
+  if (name.starts_with(part)) return number_at(part.size());
+  const std::string_view host = "-host";
+  const std::size_t at = name.find(host);
+  return name.starts_with("table-") && at != std::string::npos ? number_at(at + host.size()) : 0;
 }
 
 std::string name_in_store(const fs::path& folder, const std::string& name) {
