@@ -39,7 +39,8 @@ void check_resume_options(const TrainOptions& options) {
     throw InputError(format_message(
         "{--resume} takes the latest checkpoint. To go back to the one that {--resume-from} names, leave it out."));
   if (!options.out.empty() && !options.warm_start.empty() &&
-      (is_same(options.out, options.warm_start) || is_same(fs::path(options.out) / "model", options.warm_start))) {
+      (is_same(options.out, options.warm_start) ||
+       is_same(fs::path(options.out) / RunFolder::kModelFolder, options.warm_start))) {
     throw InputError(
         format_message("{--warm-start} names the model that this run would replace. Choose another {--out}."));
   }

@@ -55,6 +55,7 @@ void bind_checkpoints(nb::module_& module) {
   module.attr("RUN_FORMAT") = kRunFormat;
   module.attr("RECORD_FILE") = kRecordFile;
   module.attr("ACTIVITY_FILE") = kActivityFile;
+  module.attr("MODEL_FOLDER") = RunFolder::kModelFolder;
   module.attr("MODEL_MANIFEST") = kManifest;
   module.attr("FUNCTION_RUN_VERSION") = kFunctionRunVersion;
   module.def("resumes_in_place", resumes_in_place, "options"_a);

@@ -317,10 +317,11 @@ void Search::save() const {
   if (temporary_) return;
   write_file(folder_ / kSearchFile, to_text(to_json()));
   std::error_code ignored;
-  const fs::path link = folder_ / "model";
+  const fs::path link = folder_ / RunFolder::kModelFolder;
   if (fs::is_symlink(link, ignored)) fs::remove(link, ignored);
-  if (const std::optional<std::size_t> first = best(); first && fs::exists(folder_of(*first) / "model", ignored))
-    fs::create_directory_symlink(fs::path(name_of_trial(*first)) / "model", link, ignored);
+  if (const std::optional<std::size_t> first = best();
+      first && fs::exists(folder_of(*first) / RunFolder::kModelFolder, ignored))
+    fs::create_directory_symlink(fs::path(name_of_trial(*first)) / RunFolder::kModelFolder, link, ignored);
 }
 
 std::string name_of_trial(std::size_t trial) { return fmt::format("trial-{:03}", trial + 1); }

@@ -32,7 +32,7 @@ def load(
     folder = as_path(folder, "folder")
     if _core.is_url(folder):
         reporter = Reporter(verbose=False)
-        with reporter.renaming_errors(), local_copy(folder, reporter, only="model") as copy:
+        with reporter.renaming_errors(), local_copy(folder, reporter, only=_core.MODEL_FOLDER) as copy:
             return load(copy, module, module_params, preprocessor=preprocessor)
     path = _core.find_model(folder)
     stored = _core.load_module(path)

@@ -15,7 +15,7 @@ from shoal._common.reporting import Reporter
 from shoal._storage.pages import is_page_of_other_host
 from shoal._storage.stores import FolderStore, Listing, Store, with_parent
 
-_MODEL, _CHECKPOINTS = "model", "checkpoints"
+_MODEL, _CHECKPOINTS = _core.MODEL_FOLDER, "checkpoints"
 _OTHER_ARTIFACTS = (_core.RECORD_FILE, _core.ACTIVITY_FILE, "profile")
 
 

@@ -87,8 +87,9 @@ class RunFolder:
     def _write_record(self, record: Mapping[str, Any]) -> None:
         # Later checkpoints and a model can only be left from the run that this one replaces.
         _core.remove_checkpoints_after(self._path, self._latest)
-        if Path(self._path, "model", _core.MODEL_MANIFEST).exists():
-            _core.remove_folder(os.path.join(self._path, "model"))
+        model = Path(self._path, _core.MODEL_FOLDER)
+        if (model / _core.MODEL_MANIFEST).exists():
+            _core.remove_folder(str(model))
         heading = {"format": _core.RUN_FORMAT, "version": _core.FUNCTION_RUN_VERSION}
         text = json.dumps({**heading, **record}, indent=2, default=repr)
         _core.write_file(os.path.join(self._path, _core.RECORD_FILE), f"{text}\n".encode())

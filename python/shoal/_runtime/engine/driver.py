@@ -73,7 +73,7 @@ def train_in_worker_group(
             handler = EngineRequestHandler(callbacks, driver_metrics)
             driver = EngineDriver(job.spec, payload, folder, launcher, handler, external)
             report = driver.train()
-        model = job.adapter.load(os.path.join(folder.path, "model"))
+        model = job.adapter.load(os.path.join(folder.path, _core.MODEL_FOLDER))
     report["seconds"] = time.monotonic() - began_at
     report["seconds_to_first_step"] = driver.first_step_at - began_at
     return model, report

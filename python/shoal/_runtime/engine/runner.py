@@ -187,7 +187,7 @@ class EngineRunner(TaskRunner):
         if self._setup.launched_as is not None:
             model, report = self._job.train_and_share(run, make_observer)
             if self.rank != 0:
-                model.save(os.path.join(self._setup.folder.path, "model"))
+                model.save(os.path.join(self._setup.folder.path, _core.MODEL_FOLDER))
             return dict(report)
         report = self._job.train(run, make_observer)
         if run.rank != 0:
