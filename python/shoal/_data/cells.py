@@ -6,6 +6,8 @@ import datetime
 from collections.abc import Mapping
 from typing import Any
 
+PLAIN_TYPES = frozenset((str, int, bool))
+"""A value of exactly such a type has its own text as its cell, in any role."""
 _EXACT_FLOATS = 2**53
 _ITEM_ROLES = {"multi": "sparse", "vector": "dense"}
 
@@ -19,8 +21,7 @@ def is_missing(value: Any) -> bool:
 
 def cell_of(value: Any, role: str) -> str | None:
     """Returns text that the engine reads as it would `value` in a table, or None if only a table can express it."""
-    kind = type(value)
-    if kind is str or kind is int or kind is bool:
+    if type(value) in PLAIN_TYPES:
         return str(value)
     if isinstance(value, float):
         # Adding 0 takes the sign off -0.0.

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shoal._common.errors import InputError
-from shoal._data.cells import cell_of
+from shoal._data.cells import PLAIN_TYPES, cell_of
 from shoal._data.sources import Dataset, blocks_of, paths_of
 
 
@@ -46,6 +46,8 @@ def columns_of_rows(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
 
 def cells_of(values: Sequence[Any], role: str) -> list[str] | None:
     """Returns the text of each value, or None if only a table can express one."""
+    if PLAIN_TYPES.issuperset(map(type, values)):
+        return list(map(str, values))
     cells, is_id = [], role not in ("dense", "vector")
     for value in values:
         if (is_id and _has_unclear_float(value)) or (cell := cell_of(value, role)) is None:
