@@ -1,11 +1,10 @@
-"""DeepCTR-Torch's models on a training and a validation file. Prints the best epoch's AUC and the speed as JSON.
+"""DeepCTR-Torch's models on a training and a validation file. Prints the best epoch's AUC for each seed as JSON.
 
 They have its own defaults, but Shoal's sizes. Ids that training lacks share a row, and a list is one id.
 """
 
 import argparse
 import json
-import time
 from typing import Any
 from unittest import mock
 
@@ -50,7 +49,7 @@ def import_deepctr() -> tuple[Any, Any]:
     return inputs, models
 
 
-def measure(name: str, data: str, seed: int) -> dict[str, float]:
+def best_auc(name: str, data: str, seed: int) -> float:
     inputs, models = import_deepctr()
     train, valid, dense = REAL_SETS[data].frames()
     (x, valid_x), sizes = encoded(train, valid, dense)
@@ -59,13 +58,10 @@ def measure(name: str, data: str, seed: int) -> dict[str, float]:
     model = getattr(models, kind)(*[columns] * (1 if name == "pnn" else 2), **arguments, seed=seed)
     model.compile("adam", "binary_crossentropy")
     aucs: list[float] = []
-    seconds = 0.0
     while len(aucs) < MOST_EPOCHS and (not aucs or len(aucs) - np.argmax(aucs) <= PATIENCE):
-        start = time.perf_counter()
         model.fit(dict(x), train["label"].to_numpy(), batch_size=512, verbose=0)
-        seconds += time.perf_counter() - start
         aucs.append(roc_auc_score(valid["label"], model.predict(dict(valid_x), 4096)))
-    return {"auc": max(aucs), "rows_per_second": len(aucs) * len(train) / seconds}
+    return max(aucs)
 
 
 def main() -> None:
@@ -75,7 +71,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     args = parser.parse_args()
     torch.set_num_threads(2)
-    print(json.dumps([measure(args.model, args.data, seed) for seed in range(args.seeds)]))
+    print(json.dumps([best_auc(args.model, args.data, seed) for seed in range(args.seeds)]))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,12 @@
-"""Each built-in model's accuracy and speed, the memory of a huge table, and the time to score one row."""
+"""Each built-in model's accuracy and speed, and the memory of a huge table."""
 
 import json
 import os
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-import shoal
 from deepctr_baseline import MODELS as IN_DEEPCTR
 from harness import HERE, SHOAL, THREADS, Command, medians, output_of, print_table, run_parts
 from network import isolate
@@ -26,14 +21,9 @@ TWINS = {entry.name: entry.class_name for entry in _core.catalog() if entry.name
 SEEDS = 5
 
 
-def train(*arguments: object) -> dict[str, Any]:
+def best_auc(*arguments: object) -> float:
     report = json.loads(output_of((SHOAL, "train", *arguments, *THREADS, "--json")))
-    return {"auc": report["best"]["valid_auc"], "rows_per_second": report["rows_per_second"]}
-
-
-def summary(runs: list[dict[str, Any]]) -> str:
-    auc, speed = (statistics.mean(run[key] for run in runs) for key in ("auc", "rows_per_second"))
-    return f"{auc:.4f}, {speed / 1000:,.0f}"
+    return float(report["best"]["valid_auc"])
 
 
 def accuracy(rounds: int) -> None:
@@ -41,14 +31,15 @@ def accuracy(rounds: int) -> None:
         print(f"\nThe accuracy is not measured: {FOLDER} is not there. Set SHOAL_DATA.")
         return
     isolate()
-    print("\n| AUC, and thousand rows a second | " + " | ".join(f"{data} | DeepCTR-Torch" for data in REAL_SETS) + " |")
+    print("\n| AUC | " + " | ".join(f"{data} | DeepCTR-Torch" for data in REAL_SETS) + " |")
     print("| --- |" + " ---: |" * 2 * len(REAL_SETS))
     for name in TWINS:
         cells = []
         for data, own in REAL_SETS.items():
-            cells.append(summary([train(*own.arguments(), "--model", name, "--seed", seed) for seed in range(SEEDS)]))
+            aucs = [best_auc(*own.arguments(), "--model", name, "--seed", seed) for seed in range(SEEDS)]
             peer = (sys.executable, HERE / "deepctr_baseline.py", name, data, "--seeds", SEEDS)
-            cells.append(summary(json.loads(output_of(peer).splitlines()[-1])) if name in IN_DEEPCTR else "")
+            peer_aucs = json.loads(output_of(peer).splitlines()[-1]) if name in IN_DEEPCTR else []
+            cells += [f"{statistics.mean(each):.4f}" if each else "" for each in (aucs, peer_aucs)]
         print(f"| {name} | " + " | ".join(cells) + " |", flush=True)
 
 
@@ -79,7 +70,7 @@ def speed(rounds: int) -> None:
             **{f"{threads} threads": (*baseline, threads) for threads in (1, 2)},
         }
         own, *others = medians(commands, "rows_per_second", rounds).values()
-        auc = train("planted.csv", "--valid", "new.csv", "--model", name)["auc"]
+        auc = best_auc("planted.csv", "--valid", "new.csv", "--model", name)
         print(f"| {name} | {own:,.0f} | {max(others):,.0f} | {own / max(others):.2f} | {auc:.4f} |", flush=True)
 
 
@@ -111,18 +102,5 @@ def huge_table(rounds: int) -> None:
     print_table("A huge table", {"": {**figures, "Ratio": peak / needed, "Seconds": report["seconds"]}}, ",.2f")
 
 
-def one_row(rounds: int) -> None:
-    output_of((SHOAL, "synth", "--rows", 100_000, "--out", "few.csv"))
-    output_of((SHOAL, "train", "few.csv", "--model", "deepfm", "--epochs", 1, "--out", "few"))
-    header, *lines = (line.split(",") for line in Path("few.csv").read_text().splitlines()[:5001])
-    model, seconds = shoal.load("few"), []
-    for row in (dict(zip(header, line, strict=True)) for line in lines):
-        start = time.perf_counter()
-        model.predict_row(row)
-        seconds.append(time.perf_counter() - start)
-    median, slow = np.percentile(seconds, [50, 99]) * 1e6
-    print_table("predict_row from Python", {"microseconds": {"Median": median, "99th percentile": slow}}, ".0f")
-
-
 if __name__ == "__main__":
-    run_parts(__doc__, [speed, huge_table, one_row, accuracy])
+    run_parts(__doc__, [speed, huge_table, accuracy])
